@@ -1,0 +1,94 @@
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from fakes import picture
+from PIL import Image, ImageCms
+from pillow_heif import register_heif_opener
+
+from sif import InputError
+from sif.photos import UnusablePhotoError, encode, find_photos, load_photo
+from sif.prompts import read_prompts
+
+PHOTO = picture(0, (96, 64))
+
+
+def distance(one, other):
+    assert (one.mode, one.size) == ("RGB", other.size)
+    return np.abs(np.asarray(one, float) - np.asarray(other.convert("RGB"), float)).mean()
+
+
+@pytest.mark.parametrize("name", ["a.JPG", "b.png", "Ünï 写真.webp", "d.HEIC", "e.tiff"])
+def test_formats_load_upright_and_without_metadata(tmp_path, name):
+    register_heif_opener()
+    exif = Image.Exif()
+    exif[0x0112], exif[0x010F] = 6, "camera maker"
+    profile = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+    PHOTO.rotate(90, expand=True).save(tmp_path / name, exif=exif.tobytes(), icc_profile=profile)
+    (found,) = find_photos(tmp_path)
+    loaded = load_photo(found.path)
+    assert distance(loaded, PHOTO) < 6 and not loaded.info and not loaded.getexif()
+
+
+@pytest.mark.parametrize(
+    ("name", "image", "looks_like"),
+    [
+        ("cmyk.jpg", PHOTO.convert("CMYK"), PHOTO),
+        ("grey.png", PHOTO.convert("L"), PHOTO.convert("L")),
+        ("deep.png", Image.fromarray(np.asarray(PHOTO.convert("L")).astype(np.uint16) * 257), PHOTO.convert("L")),
+        ("deep.tif", Image.fromarray(np.asarray(PHOTO.convert("L")).astype(np.uint16) * 257), PHOTO.convert("L")),
+        ("float.tif", Image.fromarray(np.asarray(PHOTO.convert("L"), np.float32) / 255), PHOTO.convert("L")),
+        ("clear.png", Image.new("RGBA", (9, 9), (0, 0, 0, 0)), Image.new("RGB", (9, 9), "white")),
+    ],
+)
+def test_modes_keep_their_look(tmp_path, name, image, looks_like):
+    image.save(tmp_path / name)
+    assert distance(load_photo(tmp_path / name), looks_like) < 4
+
+
+def test_a_palettes_transparent_colour_becomes_white(tmp_path):
+    Image.new("RGB", (9, 9), "red").quantize(2).save(tmp_path / "a.png", transparency=0)
+    assert load_photo(tmp_path / "a.png").getpixel((0, 0)) == (255, 255, 255)
+
+
+def test_a_48_megapixel_photo_is_reduced_as_it_loads(tmp_path):
+    Image.new("RGB", (8000, 6000), "teal").save(tmp_path / "large.jpg")
+    assert load_photo(tmp_path / "large.jpg").size == (2000, 1500)
+
+
+def oversized():
+    png = bytearray(encode(Image.new("1", (1, 1))))
+    png[16:24] = struct.pack(">II", 20_000, 10_001)
+    png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
+    return bytes(png)
+
+
+@pytest.mark.parametrize(
+    ("data", "why"),
+    [(b"", "not an image"), (encode(PHOTO, "JPEG")[:900], "broken"), (oversized(), "200 megapixels")],
+    ids=range(3),
+)
+def test_unusable_files_say_why(tmp_path, data, why):
+    (tmp_path / "a.jpg").write_bytes(data)
+    with pytest.raises(UnusablePhotoError, match=why):
+        load_photo(tmp_path / "a.jpg")
+
+
+def test_a_folder_is_walked_past_hidden_files_duplicates_and_loops(tmp_path, caplog):
+    for seed, name in enumerate(["a.jpg", "trip/b.jpg", ".thumbs/c.jpg", "._a.jpg"]):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        picture(seed).save(tmp_path / name)
+    (tmp_path / "trip" / "copy.jpg").write_bytes((tmp_path / "a.jpg").read_bytes())
+    (tmp_path / "trip" / "up").symlink_to(tmp_path)
+    (tmp_path / "notes.txt").write_text("not a photo")
+    assert [photo.name for photo in find_photos(tmp_path)] == ["a.jpg", "trip/b.jpg"]
+    assert caplog.messages == ["Skipped trip/copy.jpg: it is a duplicate of a.jpg."]
+
+
+def test_prompts_as_an_editor_saves_them(tmp_path):
+    (tmp_path / "prompts.txt").write_bytes("Décris.\r\n\r\n  Two \r\nDécris.".encode("utf-8-sig"))
+    assert read_prompts(tmp_path / "prompts.txt") == ["Décris.", "Two"]
+    (tmp_path / "prompts.txt").write_bytes("Décris.".encode("utf-16"))
+    with pytest.raises(InputError, match="UTF-8"):
+        read_prompts(tmp_path / "prompts.txt")
