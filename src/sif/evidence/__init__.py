@@ -1,0 +1,1 @@
+"""Keys, scores, the decision rule, and the folders that hold them."""

@@ -1,0 +1,25 @@
+"""The master key, and the file that holds it."""
+
+import hmac
+import re
+from pathlib import Path
+
+from sif.errors import InputError
+from sif.files import read_bytes
+
+KEY_BYTES = 32
+
+
+def read_key(path: Path) -> bytes:
+    """32 bytes, raw or as 64 hex digits."""
+    data = read_bytes(path, 4096)
+    if digits := re.fullmatch(rb"(?:\xef\xbb\xbf)?\s*([0-9a-fA-F]{64})\s*", data):
+        return bytes.fromhex(digits[1].decode())
+    if len(data) != KEY_BYTES:
+        raise InputError(f"{path} is not a key: it must hold 64 hex digits (`openssl rand -hex 32`) or 32 raw bytes.")
+    return data
+
+
+def key_check(key: bytes) -> str:
+    """Tells the right key from a wrong one, and tells nothing about it."""
+    return hmac.digest(key, b"key check", "sha256").hex()
