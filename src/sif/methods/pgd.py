@@ -1,0 +1,79 @@
+"""The one projected-gradient step. Methods differ in the gradient and the update that they hand it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import interpolate
+
+from sif.errors import SifError
+
+Gradient = Callable[[list[Tensor]], Sequence[Tensor]]  # images to the gradient of the loss at each
+Update = Callable[[Tensor], Tensor]  # a gradient to the change that is subtracted
+
+
+class Perturbation:
+    """A change to one photo that stays within its budget, held on a grid `coarseness` times coarser."""
+
+    def __init__(self, photo: Tensor, update: Update, budget: int, coarseness: int = 1, min_psnr: float = 0) -> None:
+        self.photo, self.update, self.budget, self.coarseness = photo, update, budget, coarseness
+        self.max_rms = 0.998 * 255 / 10 ** (min_psnr / 20)  # with room for rounding to 8 bits
+        self.offset = torch.zeros(3, *(math.ceil(edge / coarseness) for edge in photo.shape[1:]), requires_grad=True)
+
+    def image(self) -> Tensor:
+        return (self.photo + self._enlarged()).clamp(0, 255)
+
+    def _enlarged(self) -> Tensor:
+        return interpolate(self.offset[None], self.photo.shape[1:], mode="bilinear")[0]
+
+    @torch.no_grad()
+    def move(self, gradient: Tensor) -> None:
+        self.offset.sub_(self.update(gradient)).clamp_(-self.budget, self.budget)
+        if self.coarseness == 1:
+            self.offset.clamp_(-self.photo, 255 - self.photo)
+        self.offset.mul_((self.max_rms / self._enlarged().square().mean().sqrt()).clamp_max(1))
+
+
+def descend(perturbations: Sequence[Perturbation], gradient: Gradient) -> None:
+    """One step for each perturbation."""
+    images = [perturbation.image() for perturbation in perturbations]
+    slopes = gradient([image.detach().requires_grad_() for image in images])
+    slopes = torch.autograd.grad(images, [perturbation.offset for perturbation in perturbations], slopes)
+    if not all(slope.isfinite().all() for slope in slopes):
+        raise SifError("The model's gradient is not finite: check its weights, or use a device that has bfloat16.")
+    for perturbation, slope in zip(perturbations, slopes, strict=True):
+        perturbation.move(slope)
+
+
+@dataclass(frozen=True)
+class SignStep:
+    size: float
+
+    def __call__(self, gradient: Tensor) -> Tensor:
+        return self.size * gradient.sign()
+
+
+class AdamStep:
+    """Adam on the gradient over its mean magnitude, so that one noisy step cannot swamp the rest."""
+
+    MOMENTUM, MEMORY, LAST_RATE = 0.8, 0.99, 0.15
+
+    def __init__(self, rate: float, steps: int) -> None:
+        self.mean = self.square = torch.zeros(())
+        self.count = 0
+        self.schedule(rate, steps)
+
+    def schedule(self, rate: float, steps: int) -> None:
+        """Take the next `steps` steps at sizes that fall from `rate` down a cosine."""
+        falls = ((1 + math.cos(math.pi * step / steps)) / 2 for step in range(steps))
+        self.rates = (rate * (self.LAST_RATE + (1 - self.LAST_RATE) * fall) for fall in falls)
+
+    def __call__(self, gradient: Tensor) -> Tensor:
+        gradient = gradient / gradient.abs().mean().clamp_min(1e-30)
+        self.count += 1
+        self.mean = self.MOMENTUM * self.mean + (1 - self.MOMENTUM) * gradient
+        self.square = self.MEMORY * self.square + (1 - self.MEMORY) * gradient.square()
+        spread = (self.square / (1 - self.MEMORY**self.count)).sqrt() + 1e-8
+        return next(self.rates) * self.mean / (1 - self.MOMENTUM**self.count) / spread

@@ -1,0 +1,50 @@
+"""Robust-Fingerprint Optimization (paper §4.3): the loss under the worst shift of every decoder layer's output."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from sif.local.vlm import VLM
+from sif.methods.hooks import Hook, hooked
+
+Loss = Callable[[], Tensor]  # one forward pass to a loss for each trigger
+Shifts = dict[nn.Module, Tensor]  # (batch, length, hidden) for each layer
+
+
+def robust_loss(vlm: VLM, loss: Loss, rho: float) -> Tensor:
+    if not rho:
+        return loss()
+    with shifted(vlm, worst_shifts(vlm, loss, rho)):
+        return loss()
+
+
+def worst_shifts(vlm: VLM, loss: Loss, rho: float) -> Shifts:
+    """The gradient at each layer, scaled so that each trigger's has joint norm ρ."""
+    outputs: Shifts = {}
+
+    def record(layer: nn.Module, _: object, output: Tensor) -> Tensor:
+        outputs[layer] = output.float()
+        return outputs[layer]
+
+    with _in_float32(vlm, record):
+        total = loss().sum()
+    gradients = torch.autograd.grad(total, list(outputs.values()))  # stops short of the vision tower
+    norm = torch.stack([gradient.square().sum((1, 2)) for gradient in gradients]).sum(0).sqrt()
+    scale = (rho / norm.clamp_min(1e-30))[:, None, None]
+    return {layer: gradient * scale for layer, gradient in zip(outputs, gradients, strict=True)}
+
+
+@contextmanager
+def shifted(vlm: VLM, shifts: Shifts) -> Iterator[None]:
+    with _in_float32(vlm, lambda layer, _, output: output.float() + shifts[layer]):
+        yield
+
+
+@contextmanager
+def _in_float32(vlm: VLM, hook: Hook) -> Iterator[None]:
+    """Let hooks keep the residual stream in float32: half precision would round a shift this thin away."""
+    dtype = vlm.model.dtype
+    with torch.autocast(vlm.device.type, dtype, dtype != torch.float32), hooked(vlm.model.get_decoder().layers, hook):
+        yield

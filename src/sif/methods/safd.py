@@ -1,0 +1,68 @@
+"""The paper's recipe: Semantic-Aligned Fingerprint Distillation (§4.2) under RFO."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from sif.local.pixels import to_image, to_tensor
+from sif.local.vlm import VLM
+from sif.methods.pgd import Perturbation, SignStep, descend
+from sif.methods.rfo import robust_loss
+from sif.methods.search import Found, Task, Tick, gradient_batches, mean_over, token_mask
+from sif.recipes import PaperRecipe
+
+
+@dataclass(frozen=True)
+class Student:
+    prompt: str
+    green: Tensor  # (width,) of bool
+    teacher: list[int]
+    perturbation: Perturbation
+
+
+def search(vlm: VLM, recipe: PaperRecipe, tasks: Sequence[Task], tick: Tick) -> list[Found]:
+    students = enrol(vlm, recipe, tasks)
+    for step in range(recipe.steps):
+        for batch in gradient_batches(vlm, students):
+            descend([student.perturbation for student in batch], partial(gradient, vlm, recipe, batch))
+        tick((step + 1) / recipe.steps)
+    return [Found(to_image(student.perturbation.image()), recipe.steps) for student in students]
+
+
+def enrol(vlm: VLM, recipe: PaperRecipe, tasks: Sequence[Task]) -> list[Student]:
+    """Give each task its green list, and the teacher's answer: the plain photo's, decoded with a bias to green."""
+    text_tokens = range(min(vlm.width, vlm.tokenizer.get_vocab_size()))
+    greens = torch.stack([token_mask(vlm, task.watermark.green_among(text_tokens)) for task in tasks])
+    teachers = vlm.generate(
+        vlm.encode([task.prompt for task in tasks], [task.photo for task in tasks]),
+        recipe.teacher_tokens,
+        temperature=recipe.teacher_temperature,
+        bias=lambda _: recipe.bias * greens,
+        min_tokens=max(1, recipe.min_tokens),
+    )
+    update = SignStep(recipe.step_size)
+    return [
+        Student(task.prompt, green, teacher, Perturbation(to_tensor(task.photo), update, recipe.budget))
+        for task, green, teacher in zip(tasks, greens, teachers, strict=True)
+    ]
+
+
+def gradient(vlm: VLM, recipe: PaperRecipe, students: Sequence[Student], images: list[Tensor]) -> Sequence[Tensor]:
+    inputs = vlm.encode([student.prompt for student in students], images)
+    teacher, live = vlm.pad([student.teacher for student in students])
+    green = torch.stack([student.green for student in students])
+    losses = robust_loss(vlm, lambda: loss(recipe, vlm.logits(inputs, teacher), teacher, live, green), recipe.rho)
+    return torch.autograd.grad(losses.sum(), images)
+
+
+def loss(recipe: PaperRecipe, logits: Tensor, teacher: Tensor, live: Tensor, green: Tensor) -> Tensor:
+    """λ_wm L_wm + λ_ce L_ce for each trigger."""
+    logits = logits.float()
+    top, top_tokens = logits.topk(min(recipe.top_k, logits.shape[-1]))
+    is_green = green.gather(1, top_tokens.flatten(1)).view_as(top)
+    green_loss = -(top.softmax(-1) * is_green).sum(-1).clamp_min(1e-12).log()
+    cross_entropy = -logits.log_softmax(-1).gather(-1, teacher[..., None])[..., 0]
+    return mean_over(recipe.green_weight * green_loss + recipe.teacher_weight * cross_entropy, live)

@@ -1,0 +1,49 @@
+"""What every method is given, and what it hands back."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from sif.evidence.watermark import Watermark
+from sif.local.vlm import VLM
+
+CPU_GRADIENT_TILES = 2  # two cores gain nothing from more, and each costs a gigabyte
+
+Item = TypeVar("Item")
+Tick = Callable[[float], None]  # told the share of the planned steps that is done
+
+
+@dataclass(frozen=True)
+class Task:
+    photo: Image.Image  # at the trigger's size
+    prompt: str
+    plain_answers: Sequence[str]  # the source's answers to the photo: greedy, then any sampled ones
+    watermark: Watermark
+
+
+@dataclass(frozen=True)
+class Found:
+    image: Image.Image
+    steps: int
+    flaw: str | None = None  # why the answer is not natural
+
+
+def gradient_batches(vlm: VLM, items: Sequence[Item]) -> list[Sequence[Item]]:
+    """Answers are generated for all items at once, but a backward pass may hold fewer."""
+    size = vlm.batch_that_fits(len(items), CPU_GRADIENT_TILES)
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+def token_mask(vlm: VLM, tokens: Sequence[int] | set[int]) -> Tensor:
+    mask = torch.zeros(vlm.width, dtype=torch.bool)
+    mask[list(tokens)] = True
+    return mask.to(vlm.device)
+
+
+def mean_over(values: Tensor, live: Tensor) -> Tensor:
+    """The mean of each row over its real tokens."""
+    return values.where(live, 0).sum(1) / live.sum(1).clamp_min(1)

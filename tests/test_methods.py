@@ -1,0 +1,214 @@
+"""Each ingredient of the recipes does its job, on one tiny model."""
+
+import math
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+from fakes import MASTER_KEY, picture
+
+from sif import SifError
+from sif.evidence.watermark import Watermark
+from sif.local.pixels import to_tensor, trigger_size
+from sif.local.vlm import VLM
+from sif.methods import safd, sparse
+from sif.methods.disturb import WeightNoise, uploaded
+from sif.methods.natural import Reader, loops
+from sif.methods.pgd import AdamStep, Perturbation, SignStep, descend
+from sif.methods.search import Task
+from sif.methods.sparse_loss import lesson_loss, prepare_lesson
+from sif.recipes import DefaultRecipe, PaperRecipe
+
+PROMPT = "Describe this image in detail."
+PHOTO = picture(0, (32, 32))
+
+
+@pytest.fixture(scope="module")
+def vlm(tiny):
+    return VLM.load(tiny("llava"))
+
+
+@pytest.fixture(autouse=True)
+def seed():
+    torch.manual_seed(0)
+
+
+def task(vlm, recipe):
+    answers = vlm.decode(vlm.generate(vlm.encode([PROMPT], [PHOTO]), 24, temperature=0.7, samples=3))
+    usual = frozenset(token for answer in answers for token in vlm.tokenize(answer))
+    return Task(PHOTO, PROMPT, answers, Watermark(MASTER_KEY, recipe.gamma, recipe.counts, usual))
+
+
+def test_the_paper_recipe_has_the_papers_values():
+    expected = {"gamma": 0.5, "bias": 4, "top_k": 50, "green_weight": 0.5, "teacher_weight": 0.5, "rho": 0.5}
+    assert (
+        PaperRecipe().model_dump().items()
+        >= (expected | {"steps": 1000, "step_size": 1, "budget": 16, "min_tokens": 80}).items()
+    )
+
+
+def test_the_papers_loss_by_hand():
+    logits, green = torch.tensor([[[4.0, 2, 1, 1], [9, 1, 1, 1]]]).log(), torch.tensor([[False, True, True, False]])
+    loss = safd.loss(PaperRecipe(top_k=2), logits, torch.tensor([[3, 0]]), torch.tensor([[True, False]]), green)
+    assert loss.item() == pytest.approx(-0.5 * math.log(2 / 6) - 0.5 * math.log(1 / 8))
+
+
+def test_the_teachers_bias_makes_it_green(vlm):
+    def green_share(bias):
+        recipe = PaperRecipe(bias=bias, teacher_tokens=80)
+        (student,) = safd.enrol(vlm, recipe, [task(vlm, recipe)])
+        return student.green[student.teacher].float().mean()
+
+    assert green_share(0) < 0.7 < 0.9 < green_share(4)
+
+
+def test_rfo_changes_the_papers_gradient(vlm):
+    students = safd.enrol(vlm, PaperRecipe(teacher_tokens=8), [task(vlm, PaperRecipe())])
+    plain, robust = (
+        safd.gradient(vlm, PaperRecipe(rho=rho), students, [to_tensor(PHOTO).requires_grad_()])[0] for rho in (0, 0.5)
+    )
+    assert (plain - robust).norm() > 0.01 * plain.norm()
+
+
+@pytest.mark.parametrize("coarseness", [1, 2])
+def test_a_perturbation_keeps_to_its_budget_its_psnr_and_the_pixel_range(coarseness):
+    photo = torch.tensor([3.0, 128, 250]).view(3, 1, 1).expand(3, 9, 7)
+    loose, tight = (Perturbation(photo, SignStep(5), 16, coarseness, psnr) for psnr in (0, 30))
+    for _ in range(8):
+        descend([loose, tight], lambda images: [-torch.ones_like(image) for image in images])
+    assert loose.image().round().flatten(1).unique(dim=1).flatten().tolist() == [19, 144, 255]
+    assert 30 <= 10 * math.log10(255**2 / (tight.image().detach() - photo).square().mean()) < 32
+    with pytest.raises(SifError, match="not finite"):
+        descend([loose], lambda images: [image * math.nan for image in images])
+
+
+def test_adam_steps_fall_from_their_rate_whatever_the_gradients_scale():
+    update = AdamStep(3, 20)
+    sizes = [update(torch.full((2,), 10.0 ** (step % 5 - 4)))[0].item() for step in range(20)]
+    assert sizes[0] == pytest.approx(3) and sizes == sorted(sizes, reverse=True) and sizes[-1] < 0.5
+
+
+def test_weight_noise_has_its_size_and_holds_one_draw(vlm):
+    layer = vlm.model.get_decoder().layers[0].mlp.up_proj
+    identity = torch.eye(layer.in_features)
+    noise = WeightNoise(vlm, 0.5, 0.1)
+    with noise.applied():
+        first, again = layer(identity), layer(identity)
+    with noise.applied():
+        assert torch.equal(first, again) and not torch.equal(first, layer(identity))
+    assert (first - layer(identity)).std() / layer.weight.std() == pytest.approx(0.1, rel=0.15)
+
+
+@pytest.mark.parametrize(("upload_share", "crop_share"), [(1, 0), (0, 1), (0, 0)])
+def test_uploads_change_the_image_and_pass_a_gradient(upload_share, crop_share):
+    recipe, chance = DefaultRecipe(upload_share=upload_share, crop_share=crop_share), random.Random(0)
+    image = (torch.rand(3, 200, 150) * 255).round().requires_grad_()
+    for _ in range(6):
+        changed = uploaded(image, recipe, chance)
+        assert changed.shape == image.shape and torch.equal(changed, image) == (upload_share + crop_share == 0)
+        assert torch.autograd.grad(changed.sum(), image)[0].abs().sum() > 0
+
+
+def test_the_shortlist_holds_counted_green_words_and_samples_keep_the_opening(vlm):
+    recipe = DefaultRecipe(answer_tokens=24, opening=5, sample_bias=50, shortlist=8)
+    pursuit = sparse.Pursuit(vlm, recipe, task(vlm, recipe))
+    words, mark = set(pursuit.words.tolist()), pursuit.task.watermark
+    assert len(words) == 8 and words <= mark.green_among(vlm.word_tokens) - mark.uncounted
+    answer = sparse.sample_answers(vlm, recipe, [pursuit])[0]
+    assert answer[:5] == vlm.tokenize_answer(pursuit.task.plain_answers[0])[:5] and set(answer[5:13]) == words
+
+
+def test_the_loss_rewards_a_pursued_word_once_and_punishes_loops(vlm):
+    words, answer = torch.tensor([500, 600]), [300, 301, 302, 500, 300, 301, 302, 303]
+    lesson = prepare_lesson(vlm, vlm.encode([PROMPT], [PHOTO]), answer, words, opening=1)
+
+    def pull(**weights):
+        """Positive where the loss wants a logit raised."""
+        logits = torch.zeros(8, vlm.width, requires_grad=True)
+        recipe = DefaultRecipe(**{"faithful_weight": 0, "follow_weight": 0, "once_weight": 0} | weights)
+        return -torch.autograd.grad(lesson_loss(recipe, logits, lesson, words, torch.tensor([0, 1]))[0], logits)[0]
+
+    reach = pull()
+    assert (reach[:, 500] > 0).tolist() == [False, True, True, True] + [False] * 4 and (reach[1:, 600] > 0).all()
+    once, follow, faithful = (pull(**{f"{name}_weight": 1}) - reach for name in ("once", "follow", "faithful"))
+    assert (once[4:, 500] < 0).all() and once[6, 302] < 0
+    assert follow[2, 302] > 0 and follow[6, 302] == 0
+    assert (faithful.argmax(1) == lesson.teacher_tokens[:, 0]).all()
+
+
+def test_the_default_recipe_draws_out_green_words(vlm):
+    recipe = DefaultRecipe(
+        steps=30, extra_rounds=0, answer_tokens=24, opening=0, budget=64, min_psnr=0, rate=10, coarseness=1, words=4,
+        vision_noise=0, text_noise=0, upload_share=0, crop_share=0, faithful_weight=0, follow_weight=0,
+    )  # fmt: skip
+    given = task(vlm, recipe)
+    (found,) = sparse.search(vlm, recipe, [given], lambda _: None)
+    wanted = given.watermark.green_among(vlm.word_tokens) - given.watermark.uncounted
+    plain, steered = (
+        sum(
+            len(wanted & set(answer))
+            for answer in vlm.generate(vlm.encode([PROMPT], [image]), 24, temperature=0.7, samples=60)
+        )
+        for image in (PHOTO, found.image)
+    )
+    assert steered > 1.5 * plain
+
+
+def test_the_reader_names_what_is_wrong_with_an_answer(vlm):
+    inputs = vlm.encode([PROMPT], [PHOTO])
+    usual = vlm.generate(inputs, 60, temperature=0.7, samples=3, bias=lambda _: 0)
+    blind = vlm.generate(
+        vlm.encode([PROMPT], [picture(0, (1, 1)).point(lambda _: 128)]), 60, temperature=0.5, bias=lambda _: 0
+    )
+    reader = Reader(vlm, PROMPT, inputs, PHOTO.size, usual)
+    assert None in [reader.flaw(answer) for answer in usual]
+    assert reader.flaw([300, 301, 302] * 9) == "repeats itself" and reader.flaw(blind[0]) == "strays from the photo"
+    reader.usual_relevance = -math.inf
+    assert reader.flaw(list(range(300, 360))) == "is not fluent"
+    assert not loops(["the", "cat", "sat", "on", "the", "mat", "and", "the", "cat", "sat", "down"])
+
+
+def test_the_best_checkpoint_is_kept_under_the_same_key(vlm):
+    recipe = DefaultRecipe()
+    pursuit = sparse.Pursuit(vlm, recipe, task(vlm, recipe))
+    hit, images = vlm.decode([pursuit.words[:6].tolist()])[0], [picture(seed) for seed in range(4)]
+    for image, answer, flaw, kept in zip(
+        images, ["", hit, hit, hit], [None, "loops", None, "loops"], [0, 1, 2, 2], strict=True
+    ):
+        pursuit.reader.flaw = lambda _, flaw=flaw: flaw
+        pursuit.update.count += 1
+        pursuit.consider(vlm, image, answer)
+        assert pursuit.best.image is images[kept] and pursuit.done == (kept == 2)
+
+
+def test_only_triggers_without_a_natural_hit_get_extra_rounds(vlm, monkeypatch):
+    recipe = DefaultRecipe(steps=2, extra_rounds=3, answer_tokens=4)
+    given, steps = task(vlm, recipe), {}
+
+    def check(_, pursuits):
+        for pursuit in pursuits:
+            steps[pursuit.task.prompt], pursuit.done = pursuit.update.count, pursuit.task.prompt == "Easy"
+
+    monkeypatch.setattr(sparse, "check", check)
+    sparse.search(vlm, recipe, [replace(given, prompt="Easy"), replace(given, prompt="Hard")], lambda _: None)
+    assert steps == {"Easy": 2, "Hard": 5}
+
+
+@pytest.mark.parametrize(
+    ("settings", "photo", "size"),
+    [
+        ({"size": {"shortest_edge": 336}}, (4000, 3000), (448, 336)),
+        ({"size": {"height": 896, "width": 896}}, (300, 400), (672, 896)),
+        ({"size": {"longest_edge": 2048}, "max_image_size": {"longest_edge": 512}}, (4000, 3000), (512, 384)),
+        (
+            {"size": {"shortest_edge": 3136, "longest_edge": 12845056}, "patch_size": 14, "merge_size": 2},
+            (4, 3),
+            (504, 364),
+        ),
+        ({"size": {"longest_edge": 512}}, (8000, 1000), (1024, 128)),
+        ({"size": {"longest_edge": 512}}, (1, 9000), (128, 2048)),
+    ],
+)
+def test_trigger_sizes(settings, photo, size):
+    assert trigger_size(photo, settings) == size
