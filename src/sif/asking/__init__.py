@@ -1,0 +1,1 @@
+"""Responders that need no torch: servers, sheets, and wrappers around any responder."""

@@ -1,0 +1,59 @@
+"""Ordinary queries mixed in among the triggers (paper §6.2)."""
+
+import logging
+import random
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from sif.asking.responder import Query, Replies, Responder
+from sif.errors import InputError
+from sif.photos import UnusablePhotoError, decode, encode, find_photos, load_photo, no_usable_photo, resized
+
+log = logging.getLogger(__name__)
+
+MAX_RATIO = 100
+
+
+class Covered:
+    """Sends `ratio` ordinary photos for each trigger on average, in the triggers' size and format."""
+
+    def __init__(
+        self, inner: Responder, folder: Path, ratio: float, prompts: Sequence[str], own: Collection[str]
+    ) -> None:
+        if not 0 < ratio <= MAX_RATIO:
+            raise InputError(f"--cover-ratio is {ratio}: give a number above 0 and at most {MAX_RATIO}.")
+        self.inner, self.folder, self.ratio, self.prompts = inner, folder, ratio, prompts
+        self.chance = random.SystemRandom()
+        # A trigger's own photo, sent beside it, would show the suspect the perturbation.
+        self.photos = [photo for photo in find_photos(folder) if photo.digest not in own]
+        if not self.photos:
+            raise InputError(f"{folder} holds only photos that the triggers were made from: cover needs others.")
+        self.chance.shuffle(self.photos)
+
+    def answer(self, queries: Iterable[Query]) -> Replies:
+        with closing(self.inner.answer(self._mixed(queries))) as replies:
+            yield from (reply for reply in replies if reply.index >= 0)
+
+    def _mixed(self, queries: Iterable[Query]) -> Iterator[Query]:
+        for number, query in enumerate(queries):
+            opener = number == 0  # an ordinary photo goes first, and meets any wrong setting
+            while opener or self.chance.random() < self.ratio / (1 + self.ratio):
+                opener = False
+                image = self._next_image(max(decode(query.image).size))
+                yield replace(query, index=-1, prompt=self.chance.choice(self.prompts), image=image)
+            yield query
+
+    def _next_image(self, long_edge: int) -> bytes:
+        while self.photos:
+            photo = self.photos.pop(0)
+            try:
+                image = load_photo(photo.path)
+            except UnusablePhotoError as error:
+                log.warning("Skipped %s: %s.", photo.name, error)
+                continue
+            self.photos.append(photo)
+            width, height = (max(1, round(edge * long_edge / max(image.size))) for edge in image.size)
+            return encode(resized(image, (width, height)))
+        raise no_usable_photo(self.folder)

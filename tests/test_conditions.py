@@ -1,0 +1,83 @@
+import numpy as np
+import pytest
+from fakes import Scripted
+from mock_server import serving
+from PIL import Image
+from scipy.stats import binomtest
+
+from sif import Access, InputError
+from sif.asking.conditions import Altered, Paraphrased, parse_alteration
+from sif.asking.endpoint import Endpoint
+from sif.asking.responder import Query
+from sif.commands.scenarios import parse_scenarios
+from sif.evidence.rates import wilson_interval
+from sif.photos import decode, encode
+
+PIXELS = np.random.default_rng(0).integers(64, 192, (200, 300, 3), dtype=np.uint8)
+QUERY = Query(0, "Describe it.", encode(Image.fromarray(PIXELS)))
+
+
+def pixels(condition):
+    return np.asarray(decode(parse_alteration(condition)(QUERY).image), float)
+
+
+@pytest.mark.parametrize(("kind", "magic"), [("jpeg", b"JFIF"), ("webp", b"WEBP")])
+def test_compression_sends_that_format_and_loses_more_at_lower_quality(kind, magic):
+    query = parse_alteration(kind)(QUERY)
+    assert magic in query.image[:12] and query.media_type == f"image/{kind}"
+    assert 0 < np.std(pixels(f"{kind}:95") - PIXELS) < np.std(pixels(f"{kind}:20") - PIXELS)
+
+
+def test_geometry_and_blur():
+    assert pixels("resize:150").shape == (100, 150, 3)
+    assert np.array_equal(pixels("crop:0.1"), PIXELS[20:-20, 30:-30])
+    assert pixels("blur:2").std() < PIXELS.std() / 3
+
+
+def test_noise_has_its_stated_size():
+    assert np.std(pixels("gaussian:0.04") - PIXELS) == pytest.approx(0.04 * 255, rel=0.02)
+    assert np.abs(pixels("uniform:0.04") - PIXELS).max() == 10
+
+
+def test_conditions_combine_around_an_endpoint():
+    (scenario,) = parse_scenarios(["resize:60 + jpeg+sample:0.8:0.9+length:30+system:Be brief: 1+1."])
+    with serving(None, lambda _: "Yes.") as server:
+        responder = Endpoint(server.url, "m", Access())
+        for alter in reversed(scenario.alterations):
+            responder = Altered(responder, alter)
+        assert [reply.text for reply in responder.answer([QUERY])] == ["Yes."]
+    (request,) = server.requests
+    assert request.body.items() >= {"temperature": 0.8, "top_p": 0.9, "max_tokens": 30}.items()
+    assert request.body["messages"][0] == {"role": "system", "content": "Be brief: 1+1."}
+    assert b"JFIF" in request.image[:12] and decode(request.image).size == (60, 40)
+
+
+def test_an_endpoint_paraphrases_each_sentence_and_sees_no_image():
+    with serving(None, lambda request: request.body["messages"][0]["content"][0]["text"].upper()) as server:
+        responder = Paraphrased(
+            Scripted(["A cat sits. It naps!\n\nEnd"]), Endpoint(server.url, "m", Access()), "<{text}>"
+        )
+        assert [reply.text for reply in responder.answer([QUERY])] == ["<A CAT SITS.> <IT NAPS!> <END>"]
+    assert not any(request.image for request in server.requests)
+
+
+def test_sampling_stands_for_the_papers_ten_settings():
+    queries = [scenario.alterations[0](QUERY) for scenario in parse_scenarios(["4bit+sampling"])]
+    assert {(query.temperature, query.top_p) for query in queries} == {
+        (t, p) for t in (0.2, 0.4, 0.6, 0.8, 1) for p in (0.9, 1)
+    }
+
+
+@pytest.mark.parametrize(
+    "condition", ["jpg", "jpeg:high", "jpeg:101", "crop:0.5", "sample:0", "prune:all", "4bit:2", "lora", "model:", ""]
+)
+def test_a_bad_condition_is_refused(condition):
+    with pytest.raises(InputError):
+        parse_scenarios([condition])
+
+
+@pytest.mark.parametrize(("hits", "answers"), [(0, 12), (5, 48), (48, 48)])
+def test_the_interval_is_wilsons(hits, answers):
+    assert wilson_interval(hits, answers) == pytest.approx(
+        binomtest(hits, answers).proportion_ci(method="wilson"), abs=1e-6
+    )
