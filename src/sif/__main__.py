@@ -1,0 +1,3 @@
+from sif.cli.app import main
+
+main()

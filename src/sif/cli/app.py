@@ -1,0 +1,262 @@
+"""Each command parses its options, calls its function in `sif`, and prints the result."""
+
+import ctypes
+import logging
+import os
+import platform
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+import sif
+from sif.asking.access import Access
+from sif.cli import options as o
+
+app = typer.Typer(
+    help="Tell whether a service runs a copy of your open-weights vision-language model.",
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4
+ALPHA = 1e-4  # repeated here so that --help imports nothing heavy; a test holds the two together
+
+
+def _run(job: Callable[..., Any], printer: str, json: bool, *args: Any, **options: Any) -> Any:
+    """Call a job under a progress display, and print its result."""
+    from sif.cli import results
+    from sif.cli.terminal import showing_progress
+
+    with showing_progress() as progress:
+        result = job(*args, progress=progress, **options)
+    getattr(results, "as_json" if json else printer)(result)
+    return result
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, Option(metavar="DIR", help="Where the demo keeps its files.")] = Path("sif-demo"),
+) -> None:
+    """Watch the whole story on a small real model."""
+    _run(sif.demo, "demo", False, out)
+
+
+@app.command()
+def make(
+    model: o.LocalModel,
+    photos: Annotated[Path, Argument(metavar="PHOTOS", help="A folder of photos.")],
+    out: Annotated[Path, Option(metavar="SET", help="The set to make, resume or grow.")],
+    count: Annotated[int | None, Option(metavar="N", help="Triggers in all. [default: one a photo, up to 200]")] = None,
+    recipe: Annotated[str | None, Option(metavar="default|paper", help="How triggers are found.")] = None,
+    steps: Annotated[int | None, Option(metavar="N", help="Gradient steps for each trigger.")] = None,
+    seed: Annotated[int | None, Option(metavar="N", help="Fixes photos, prompts and optimiser; never the key.")] = None,
+    key: Annotated[Path | None, Option(metavar="FILE", help="A master key: 64 hex digits, or 32 bytes.")] = None,
+    prompts: Annotated[Path | None, Option(metavar="FILE", help="Your own prompts, one a line.")] = None,
+    min_tokens: Annotated[int | None, Option(metavar="N", help="Skip photos with shorter plain answers.")] = None,
+    control: Annotated[list[str] | None, Option(metavar="MODEL", help="An unrelated model to calibrate with.")] = None,
+    setting: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Any other setting of the recipe.")] = None,
+    processor: o.Processor = None,
+    batch: Annotated[int, Option(metavar="N", help="Triggers made at once.")] = 8,
+    json: o.Json = False,
+) -> None:
+    """Turn photos into secret triggers for a model."""
+    _run(
+        sif.make, "made", json, model, photos, out,
+        count=count, recipe=recipe, steps=steps, seed=seed, key=key, prompts=prompts, min_tokens=min_tokens,
+        controls=control or [], settings=o.assignments("--setting", setting),
+        processor=o.assignments("--processor", processor), batch=batch,
+    )  # fmt: skip
+
+
+@app.command()
+def calibrate(
+    set: o.Set,
+    control: Annotated[str, Argument(metavar="CONTROL", help="A hub id, a folder, or a server's base URL.")],
+    model: o.Model = None,
+    processor: o.Processor = None,
+    api_key_env: o.ApiKeyEnv = None,
+    header: o.Header = None,
+    body: o.Body = None,
+    drop: o.Drop = None,
+    concurrency: o.Concurrency = Access.concurrency,
+    rate: o.Rate = Access.rate,
+    pace: o.Pace = Access.pace,
+    timeout: o.Timeout = Access.timeout,
+    attempts: o.Attempts = Access.attempts,
+    json: o.Json = False,
+) -> None:
+    """Store an unrelated model's answers in a set."""
+    access = o.access(api_key_env, header, body, drop, concurrency, rate, pace, timeout, attempts)
+    overrides = o.assignments("--processor", processor)
+    _run(sif.calibrate, "calibration", json, set, control, model=model, processor=overrides, access=access)
+
+
+@app.command()
+def verify(
+    set: o.Set,
+    suspect: Annotated[
+        str | None, Argument(metavar="[SUSPECT]", help="A hub id, a folder, or a server's base URL.")
+    ] = None,
+    answers: Annotated[Path | None, Option(metavar="FILE", help="Decide from a filled sheet, or JSON Lines.")] = None,
+    all: Annotated[bool, Option("--all", help="Ask every trigger, even after `derived`.")] = False,
+    alpha: o.Alpha = ALPHA,
+    out: Annotated[Path | None, Option(metavar="RUN", help="Where to store the run. [default: in the set]")] = None,
+    cover: Annotated[Path | None, Option(metavar="PHOTOS", help="Mix in ordinary queries on these photos.")] = None,
+    cover_ratio: Annotated[float, Option(metavar="N", help="Ordinary queries for each trigger, on average.")] = 1,
+    json: o.Json = False,
+    processor: o.Processor = None,
+    model: o.Model = None,
+    api_key_env: o.ApiKeyEnv = None,
+    header: o.Header = None,
+    body: o.Body = None,
+    drop: o.Drop = None,
+    concurrency: o.Concurrency = Access.concurrency,
+    rate: o.Rate = Access.rate,
+    pace: o.Pace = Access.pace,
+    timeout: o.Timeout = Access.timeout,
+    attempts: o.Attempts = Access.attempts,
+) -> None:
+    """Ask a suspect, score its answers, and decide."""
+    _run(
+        sif.verify, "verdict", json, set, suspect,
+        answers=answers, model=model, all=all, alpha=alpha, out=out, cover=cover, cover_ratio=cover_ratio,
+        processor=o.assignments("--processor", processor),
+        access=o.access(api_key_env, header, body, drop, concurrency, rate, pace, timeout, attempts),
+    )  # fmt: skip
+
+
+@app.command()
+def export(set: o.Set, out: Annotated[Path, Option(metavar="DIR", help="Where to write them.")]) -> None:
+    """Write images and a sheet, for a chat page."""
+    sheet = sif.export(set, out)
+    print(f"Wrote {sheet}. Ask each row in a new chat, paste in its first answer, then run `sif verify --answers`.")
+
+
+@app.command()
+def seal(
+    set: o.Set,
+    tsa: Annotated[str | None, Option(metavar="URL", help="An RFC 3161 authority to timestamp the seal.")] = None,
+    alpha: o.Alpha = ALPHA,
+    json: o.Json = False,
+) -> None:
+    """Print a digest to publish before the model's release."""
+    from sif.cli import results
+    from sif.cli.terminal import say
+
+    sealed = sif.seal(set, tsa=tsa, alpha=alpha)
+    stamped = f", timestamped {sealed.timestamp:%Y-%m-%d %H:%M} UTC" if sealed.timestamp else ""
+    say(f"Sealed {sealed.triggers} triggers and {sealed.controls} controls{stamped}. Publish this digest:")
+    (results.as_json if json else results.sealed)(sealed)
+
+
+@app.command()
+def audit(
+    run: o.Run,
+    seal: Annotated[str | None, Option(metavar="DIGEST", help="The digest that the owner published.")] = None,
+    tsa_cert: Annotated[Path | None, Option(metavar="FILE", help="The timestamp authority's root, in PEM.")] = None,
+    json: o.Json = False,
+) -> None:
+    """Recheck a run as a third party."""
+    from sif.cli import results
+
+    checked = sif.audit(run, seal=seal, tsa_cert=tsa_cert)
+    (results.as_json if json else results.audit)(checked)
+    if checked.problems:
+        raise sif.InputError(f"The audit failed. {checked.problems[0]}")
+
+
+@app.command()
+def report(
+    run: o.Run,
+    out: Annotated[Path, Option(metavar="FILE.html", help="The page to write.")],
+    images: Annotated[bool, Option("--images", help="Show the trigger images, which are secrets.")] = False,
+) -> None:
+    """Write a run as one page for a non-specialist."""
+    print(f"Wrote {sif.report(run, out, images=images)}.")
+
+
+@app.command()
+def stress(
+    set: o.Set,
+    under: Annotated[
+        list[str] | None, Option(metavar="CONDITION", help="Such as 4bit+jpeg:85. [default: the usual]")
+    ] = None,
+    samples: Annotated[int, Option(metavar="N", help="More answers to each trigger, at temperature 0.7.")] = 0,
+    figure: Annotated[Path | None, Option(metavar="FILE", help="The picture. [default: SET/stress.png]")] = None,
+    source: Annotated[str | None, Option(metavar="MODEL", help="Where the source is now, if it has moved.")] = None,
+    paraphrase_model: Annotated[
+        str | None, Option(metavar="NAME", help="The model's name, for paraphrase:URL.")
+    ] = None,
+    paraphrase_prompt: Annotated[str | None, Option(metavar="TEXT", help="The request, with {text} in it.")] = None,
+    api_key_env: o.ApiKeyEnv = None,
+    seed: o.Seed = 0,
+    json: o.Json = False,
+) -> None:
+    """See what a set survives, before relying on it."""
+    _run(
+        sif.stress, "stress", json, set, under or [],
+        samples=samples, figure=figure or set / "stress.png", source=source, paraphrase_model=paraphrase_model,
+        paraphrase_prompt=paraphrase_prompt, access=Access(api_key_env), seed=seed,
+    )  # fmt: skip
+
+
+@app.command()
+def modify(
+    model: o.LocalModel,
+    change: Annotated[
+        str, Argument(metavar="CHANGE", help="4bit, 8bit, prune[:LAYERS], noise[:LAYERS], finetune or lora.")
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="Where to save the copy.")],
+    data: Annotated[Path | None, Option(metavar="FILE", help="CSV or JSON Lines of image, question, answer.")] = None,
+    train_vision: Annotated[bool, Option("--train-vision", help="Train the vision tower too.")] = False,
+    setting: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="A training setting.")] = None,
+    processor: o.Processor = None,
+    seed: o.Seed = 0,
+) -> None:
+    """Save a quantised, pruned, noised or fine-tuned copy."""
+    _run(
+        sif.modify, "wrote", False, model, change, out,
+        data=data, train_vision=train_vision, settings=o.assignments("--setting", setting),
+        processor=o.assignments("--processor", processor), seed=seed,
+    )  # fmt: skip
+
+
+@app.callback()
+def _prepare() -> None:
+    from sif.cli.terminal import Notes
+
+    notes = logging.getLogger("sif")
+    notes.handlers, notes.level, notes.propagate = [Notes()], logging.INFO, False
+    logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
+    os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    if platform.libc_ver()[0] == "glibc":  # keep freed memory: mapping it afresh is a seventh of a CPU step
+        for parameter, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1)):
+            ctypes.CDLL(None).mallopt(parameter, value)
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+
+def main() -> None:
+    try:
+        sys.exit(app(sys.argv[1:] or ["--help"], prog_name="sif", standalone_mode=False))
+    except typer.TyperException as error:
+        message, status = f"{error.format_message()} See `sif --help`.", 2
+    except sif.SifError as error:
+        message, status = str(error), 2 if isinstance(error, sif.InputError) else 1
+    except (PermissionError, NotADirectoryError, IsADirectoryError, FileExistsError) as error:
+        message, status = (
+            f"Cannot write {error.filename2 or error.filename} ({error.strerror}): choose another place.",
+            2,
+        )
+    except OSError as error:
+        message, status = f"{error}.", 1
+    from sif.cli.terminal import say
+
+    say(f"sif: {message}")
+    sys.exit(status)

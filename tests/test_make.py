@@ -1,0 +1,202 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import httpx
+import pytest
+import torch
+import transformers
+from fakes import MASTER_KEY, picture, save_photos
+from huggingface_hub.errors import GatedRepoError
+from PIL import Image
+
+import sif
+from sif.commands import growing
+from sif.evidence.fingerprints import FingerprintSet
+from sif.files import locked
+
+QUICK = {"steps": 1, "min_tokens": 0, "settings": {"answer_tokens": 8, "extra_rounds": 0}}
+FLAGS = ["--steps", 1, "--min-tokens", 0, "--setting", "answer_tokens=8", "--setting", "extra_rounds=0"]
+
+
+def contents(folder):
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+@pytest.fixture(scope="module")
+def made(tiny, tmp_path_factory):
+    """A folder with four photos, and a set of two of them."""
+    folder = tmp_path_factory.mktemp("made")
+    sif.make(tiny(), save_photos(folder / "photos", 4), folder / "set", count=2, **QUICK)
+    return folder
+
+
+@pytest.fixture
+def out(made, tmp_path):
+    return shutil.copytree(made / "set", tmp_path / "set")
+
+
+def test_the_reported_score_is_the_saved_files_in_a_new_process(tiny, photos, tmp_path, cli):
+    made = cli("make", tiny(), photos, "--out", tmp_path / "set", "--json", *FLAGS).json
+    command = [sys.executable, "-m", "sif", "verify", tmp_path / "set", tiny(), "--all", "--json"]
+    verdict = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert len(made["triggers"]) == 4
+    for ours, theirs in zip(made["triggers"], verdict["triggers"], strict=True):
+        assert theirs.items() <= ours.items() and set(theirs) == {"id", "answer", "green", "distinct", "hit", "z"}
+
+
+def test_a_jpeg_with_metadata_gives_an_upright_bare_png(tiny, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112], exif[0x010F] = 6, "camera maker"
+    (tmp_path / "photos").mkdir()
+    picture(0, (80, 40)).save(tmp_path / "photos" / "a.jpg", exif=exif, comment="secret")
+    sif.make(tiny(), tmp_path / "photos", tmp_path / "set", **QUICK)
+    with Image.open(tmp_path / "set" / "triggers" / "0000.png") as image:
+        assert (image.format, image.mode, image.size, image.info) == ("PNG", "RGB", (32, 64), {})
+
+
+def test_bad_files_are_named_and_skipped_and_the_table_says_what_is_next(tiny, photos, tmp_path, cli):
+    (photos / "[bold]broken.jpg").write_bytes(b"junk")
+    shutil.copy(photos / "photo0.jpg", photos / "twin.jpg")
+    picture(9, (3000, 20)).save(photos / "strip.png")
+    outcome = cli("make", tiny(), photos, "--out", tmp_path / "set", *FLAGS)
+    assert outcome.status == 0 and "[bold]broken.jpg" in outcome.err and "twin.jpg" in outcome.err
+    assert all(
+        words in outcome.out for words in ("strip.png", "of the 5 triggers", "too small", "at least 8", "sif calibrate")
+    )
+
+
+def test_a_set_grows_without_touching_what_it_has(tiny, made, out):
+    before = contents(out)
+    assert len(sif.make(tiny(), made / "photos", out, count=3).triggers) == 3
+    assert before.items() < contents(out).items()
+    assert len({trigger.photo for trigger in sif.make(tiny(), made / "photos", out).triggers}) == 4
+
+
+def test_the_seed_fixes_everything_but_the_key(tiny, made, tmp_path):
+    def again(name, **options):
+        sif.make(tiny(), made / "photos", tmp_path / name, count=2, **QUICK, **options)
+        return FingerprintSet.open(tmp_path / name)
+
+    first, fresh = FingerprintSet.open(made / "set"), again("fresh")
+    assert fresh.master_key != first.master_key
+    assert [(each.photo, each.prompt, each.uncounted) for each in fresh.triggers] == [
+        (each.photo, each.prompt, each.uncounted) for each in first.triggers
+    ]
+    assert again("same", key=made / "set" / "master.key").triggers == first.triggers
+    assert [each.prompt for each in again("other", seed=1).triggers] != [each.prompt for each in first.triggers]
+
+
+@pytest.mark.parametrize("writes", [0, 1, 2, 3, 5, 6, 7, 8])
+def test_a_stop_at_any_write_resumes_to_the_same_set(tiny, photos, tmp_path, monkeypatch, writes):
+    (tmp_path / "key").write_bytes(MASTER_KEY)
+    options = {"count": 2, "batch": 1, "key": tmp_path / "key", "recipe": "paper", "steps": 1, "min_tokens": 0}
+    monkeypatch.setattr("sif.commands.screening.ANSWER_TOKENS", 4)
+    options["settings"] = {"teacher_tokens": 4}
+    left = iter(range(writes))
+
+    def fsync(_):
+        if next(left, None) is None:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("os.fsync", fsync)
+        sif.make(tiny(), photos, tmp_path / "stopped", **options)
+    for name in ("stopped", "clean"):
+        sif.make(tiny(), photos, tmp_path / name, **options)
+    assert contents(tmp_path / "stopped" / "triggers") == contents(tmp_path / "clean" / "triggers")
+
+
+def test_out_of_memory_halves_the_batch(tiny, photos, tmp_path, monkeypatch):
+    sizes, search = [], growing.search
+
+    def cramped(vlm, recipe, tasks, tick):
+        sizes.append(len(tasks))
+        if len(tasks) > 2:
+            raise torch.OutOfMemoryError
+        return search(vlm, recipe, tasks, tick)
+
+    monkeypatch.setattr(growing, "search", cramped)
+    assert len(sif.make(tiny(), photos, tmp_path / "set", **QUICK).triggers) == 4
+    assert sizes == [4, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("flags", "word"),
+    [
+        (["--steps", 2], "steps"),
+        (["--recipe", "paper"], "recipe"),
+        (["--seed", 5], "seed"),
+        (["--processor", "do_center_crop=false", "--processor", 'size={"height": 32, "width": 32}'], "processor"),
+        (["--key", "KEY"], "key"),
+        (["--count", 9], "fewer than --count 9"),
+        (["--count", 0], "--count"),
+        (["--setting", "colour=red"], "colour"),
+        (["--processor", "colour=red"], "colour"),
+    ],
+)
+def test_other_settings_are_refused_and_nothing_is_lost(tiny, made, out, cli, tmp_path, flags, word):
+    (tmp_path / "key").write_bytes(MASTER_KEY)
+    before = contents(out)
+    assert cli(
+        "make", tiny(), made / "photos", "--out", out, *[tmp_path / "key" if flag == "KEY" else flag for flag in flags]
+    ).refused(word)
+    assert contents(out) == before
+
+
+def test_another_model_or_a_second_make_is_refused(tiny, made, out, cli):
+    assert cli("make", tiny("llava", 1), made / "photos", "--out", out).refused("another model")
+    with locked(out, ""):
+        assert cli("make", tiny(), made / "photos", "--out", out).refused("Another `sif make`")
+
+
+def test_bad_folders_are_refused(tiny, photos, tmp_path, cli):
+    (tmp_path / "junk").mkdir()
+    (tmp_path / "junk" / "a.jpg").write_bytes(b"junk")
+    assert cli("make", tiny(), tmp_path / "absent", "--out", tmp_path / "set").refused("not a folder")
+    assert cli("make", tiny(), tmp_path / "junk", "--out", tmp_path / "set").refused("no usable photo")
+    assert cli("make", tiny(), photos, "--out", tmp_path / "junk").refused("not empty")
+    assert cli("make", tmp_path / "junk", photos, "--out", tmp_path / "set").refused("Cannot load")
+    assert not (tmp_path / "set").exists()
+
+
+def test_short_answers_are_filtered_and_the_limit_can_then_be_lowered(tiny, photos, tmp_path, cli):
+    terse = shutil.copytree(tiny(), tmp_path / "terse")
+    transformers.GenerationConfig(eos_token_id=list(range(2, 900))).save_pretrained(terse)
+    assert cli("make", terse, photos, "--out", tmp_path / "set", "--recipe", "paper").refused(
+        "80 tokens", "--min-tokens"
+    )
+    key = (tmp_path / "set" / "master.key").read_bytes()
+    assert cli("make", terse, photos, "--out", tmp_path / "set", "--steps", 1, "--min-tokens", 0).status == 0
+    assert (tmp_path / "set" / "master.key").read_bytes() == key
+
+
+def test_text_only_and_gated_models_are_refused(photos, tmp_path, cli, monkeypatch):
+    transformers.LlamaConfig().save_pretrained(tmp_path / "text")
+    assert cli("make", tmp_path / "text", photos, "--out", tmp_path / "set").refused("text-only")
+
+    def gated(*_, **__):
+        raise OSError from GatedRepoError(
+            "401", response=httpx.Response(401, request=httpx.Request("GET", "http://127.0.0.1"))
+        )
+
+    monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", gated)
+    assert cli("make", "org/gated", photos, "--out", tmp_path / "set").refused("gated", "hf auth login")
+
+
+def test_the_source_is_no_control_under_any_name_or_sharding(tiny, out, tmp_path, cli):
+    copy = shutil.copytree(tiny(), tmp_path / "copy", ignore=shutil.ignore_patterns("*.safetensors"))
+    transformers.AutoModelForImageTextToText.from_pretrained(tiny()).save_pretrained(copy, max_shard_size="200KB")
+    assert cli("calibrate", out, copy).refused("source")
+    assert cli("calibrate", out, tiny("qwen3_vl"), "--json").json["queries"] == 2
+
+
+def test_a_quantised_checkpoint_can_be_verified(tiny, out, tmp_path):
+    four_bits = transformers.BitsAndBytesConfig(load_in_4bit=True, bnb_4bit_quant_type="nf4")
+    copy = shutil.copytree(tiny(), tmp_path / "copy", ignore=shutil.ignore_patterns("*.safetensors"))
+    transformers.AutoModelForImageTextToText.from_pretrained(tiny(), quantization_config=four_bits).save_pretrained(
+        copy
+    )
+    verdict = sif.verify(out, copy)
+    assert verdict.queries == 2 and all(trigger.answer for trigger in verdict.triggers)

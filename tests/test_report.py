@@ -1,0 +1,68 @@
+import base64
+import os
+import re
+import shutil
+import subprocess
+
+import pytest
+from fakes import answers, run_with
+
+import sif
+from sif.showing.report import odds
+
+HOSTILE = '</blockquote><script>document.title="owned"</script><img src=x onerror=alert(1)>{{ 7*7 }}\x1b[2J\u202e'
+
+
+@pytest.fixture
+def page(fingerprints, tmp_path):
+    texts = answers(fingerprints, "HHm" + "H" * 10)
+    texts[2] += HOSTILE
+    run_with(fingerprints, texts, tmp_path / "run")
+    return sif.report(tmp_path / "run", tmp_path / "report.html")
+
+
+def test_the_page_tells_the_story_and_keeps_the_secrets(fingerprints, page):
+    html = page.read_text()
+    assert all(
+        words in html
+        for words in ("Verdict: derived", "12 of 13", "not legal proof", "org/control", "sif audit", "unsealed")
+    )
+    assert html.count("<mark>") == 12 * 7 + 1 + 1 and html.count("<polyline") == 3
+    assert not re.search(r"<img|<script|<link|https?://|\x1b|\u202e", html)
+    assert not any(trigger.key in html for trigger in fingerprints.case().evidence.triggers)
+
+
+def test_images_are_shown_on_request(fingerprints, page, cli):
+    assert cli("report", page.with_name("run"), "--out", page, "--images").status == 0
+    assert base64.b64encode(fingerprints.image(0)).decode() in page.read_text()
+
+
+@pytest.mark.parametrize(
+    ("pattern", "words"), [("m" * 16, "not proof of innocence"), ("m" * 3, "source itself would not")]
+)
+def test_other_verdicts_say_what_they_mean(fingerprints, tmp_path, pattern, words):
+    run_with(fingerprints, pattern, tmp_path / "run")
+    assert words in sif.report(tmp_path / "run", tmp_path / "report.html").read_text()
+
+
+def test_odds_are_never_overstated():
+    assert [odds(chance) for chance in (1e-4, 1 / 12999, 1e-300)] == [
+        "1 in 10,000",
+        "1 in 12,000",
+        "1 in 1,000,000,000,000",
+    ]
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on PATH")
+def test_chromium_shows_a_suspects_markup_as_text_and_prints_the_page(page, tmp_path):
+    flags = "--headless --disable-gpu --disable-quic --no-first-run"
+    flags += " --disable-background-networking --disable-component-update"
+    command = ["chromium", *flags.split(), "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
+    command += ["--no-sandbox"] if os.geteuid() == 0 else []
+    dom = subprocess.run([*command, "--dump-dom", page.as_uri()], capture_output=True, text=True, check=True).stdout
+    assert "<title>Model fingerprint report: derived</title>" in dom and "&lt;script&gt;" in dom and "{{ 7*7 }}" in dom
+    assert dom.count("<blockquote>") == 13 and "<script" not in dom
+    subprocess.run(
+        [*command, f"--print-to-pdf={tmp_path / 'page.pdf'}", page.as_uri()], capture_output=True, check=True
+    )
+    assert 2 <= len(re.findall(rb"/Type /Page\b", (tmp_path / "page.pdf").read_bytes())) <= 6
