@@ -15,7 +15,7 @@ from sif.local.vlm import VLM
 from sif.methods import safd, sparse
 from sif.methods.disturb import WeightNoise, uploaded
 from sif.methods.natural import Reader, loops
-from sif.methods.pgd import AdamStep, Perturbation, SignStep, descend
+from sif.methods.pgd import MomentumStep, Perturbation, SignStep, descend
 from sif.methods.search import Task
 from sif.methods.sparse_loss import lesson_loss, prepare_lesson
 from sif.recipes import DefaultRecipe, PaperRecipe
@@ -83,8 +83,8 @@ def test_a_perturbation_keeps_to_its_budget_its_psnr_and_the_pixel_range(coarsen
         descend([loose], lambda images: [image * math.nan for image in images])
 
 
-def test_adam_steps_fall_from_their_rate_whatever_the_gradients_scale():
-    update = AdamStep(3, 20)
+def test_momentum_steps_fall_from_their_rate_whatever_the_gradients_scale():
+    update = MomentumStep(3, 20)
     sizes = [update(torch.full((2,), 10.0 ** (step % 5 - 4)))[0].item() for step in range(20)]
     assert sizes[0] == pytest.approx(3) and sizes == sorted(sizes, reverse=True) and sizes[-1] < 0.5
 

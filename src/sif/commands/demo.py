@@ -23,7 +23,7 @@ SOURCE = "HuggingFaceTB/SmolVLM-256M-Instruct"
 CONTROL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 ONE_TILE = {"do_image_splitting": False, "size.longest_edge": 512}
 PHOTOS = Path(__file__).parent.parent / "data" / "photos"
-SETTINGS = {"steps": 30, "extra_rounds": 6}  # short rounds, until each trigger hits
+SETTINGS = {"steps": 40, "extra_rounds": 6}  # short rounds, until each trigger hits
 FEWEST = 8
 
 

@@ -55,13 +55,13 @@ class SignStep:
         return self.size * gradient.sign()
 
 
-class AdamStep:
-    """Adam on the gradient over its mean magnitude, so that one noisy step cannot swamp the rest."""
+class MomentumStep:
+    """Momentum on the gradient at unit size. Unlike sign steps or Adam, it spends a PSNR where it does most."""
 
-    MOMENTUM, MEMORY, LAST_RATE = 0.8, 0.99, 0.15
+    MOMENTUM, LAST_RATE = 0.8, 0.15
 
     def __init__(self, rate: float, steps: int) -> None:
-        self.mean = self.square = torch.zeros(())
+        self.mean = torch.zeros(())
         self.count = 0
         self.schedule(rate, steps)
 
@@ -71,9 +71,7 @@ class AdamStep:
         self.rates = (rate * (self.LAST_RATE + (1 - self.LAST_RATE) * fall) for fall in falls)
 
     def __call__(self, gradient: Tensor) -> Tensor:
-        gradient = gradient / gradient.abs().mean().clamp_min(1e-30)
+        unit = gradient / gradient.square().mean().sqrt().clamp_min(1e-30)
         self.count += 1
-        self.mean = self.MOMENTUM * self.mean + (1 - self.MOMENTUM) * gradient
-        self.square = self.MEMORY * self.square + (1 - self.MEMORY) * gradient.square()
-        spread = (self.square / (1 - self.MEMORY**self.count)).sqrt() + 1e-8
-        return next(self.rates) * self.mean / (1 - self.MOMENTUM**self.count) / spread
+        self.mean = self.MOMENTUM * self.mean + (1 - self.MOMENTUM) * unit
+        return next(self.rates) * self.mean / (1 - self.MOMENTUM**self.count)

@@ -15,7 +15,7 @@ from sif.local.pixels import to_image, to_tensor
 from sif.local.vlm import VLM, Inputs
 from sif.methods.disturb import WeightNoise, uploaded
 from sif.methods.natural import Reader
-from sif.methods.pgd import AdamStep, Perturbation, descend
+from sif.methods.pgd import MomentumStep, Perturbation, descend
 from sif.methods.rfo import robust_loss
 from sif.methods.search import Found, Task, Tick, gradient_batches
 from sif.methods.sparse_loss import Lesson, lesson_loss, prepare_lesson
@@ -39,7 +39,7 @@ class Pursuit:
         self.words = shortlist(vlm, self.plain, answers, task.watermark, len(self.opening), recipe.shortlist)
         self.ease = torch.zeros(len(self.words), device=vlm.device)  # running chance that each word is said
         self.reader = Reader(vlm, task.prompt, self.plain, task.photo.size, answers[1:])
-        self.update = AdamStep(recipe.rate, recipe.steps)
+        self.update = MomentumStep(recipe.rate, recipe.steps)
         self.perturbation = Perturbation(
             to_tensor(task.photo), self.update, recipe.budget, recipe.coarseness, recipe.min_psnr
         )
