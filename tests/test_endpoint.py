@@ -177,6 +177,16 @@ def test_a_server_that_keeps_failing_leaves_a_run_that_resumes(fingerprints, cli
     assert Counter(server.indices()) == dict.fromkeys(range(16), 1) | {5: 3}
 
 
+def test_a_run_resumes_past_a_trigger_that_the_server_rejects(fingerprints):
+    texts = answers(fingerprints, "m" * 16)
+    replies = [texts[0], error(413, "too large"), texts[2], error(402, "pay"), *texts[4:]]
+    with serving(fingerprints, replies) as server:
+        with pytest.raises(SifError, match="credit"):
+            verify(fingerprints, server, ONE_AT_A_TIME)
+        replies[3] = texts[3]
+        assert [trigger.answer for trigger in verify(fingerprints, server).triggers] == [texts[0], "", *texts[2:]]
+
+
 def test_a_rejected_trigger_is_a_miss_but_many_in_a_row_end_the_run(fingerprints):
     texts = answers(fingerprints, "H" * 16)
     with serving(fingerprints, [*texts[:2], error(413, "too large"), *texts[3:]]) as server:

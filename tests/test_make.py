@@ -10,6 +10,7 @@ import transformers
 from fakes import MASTER_KEY, picture, save_photos
 from huggingface_hub.errors import GatedRepoError
 from PIL import Image
+from safetensors.torch import load_file, save_file
 
 import sif
 from sif.commands import growing
@@ -170,6 +171,19 @@ def test_short_answers_are_filtered_and_the_limit_can_then_be_lowered(tiny, phot
     key = (tmp_path / "set" / "master.key").read_bytes()
     assert cli("make", terse, photos, "--out", tmp_path / "set", "--steps", 1, "--min-tokens", 0).status == 0
     assert (tmp_path / "set" / "master.key").read_bytes() == key
+
+
+def test_a_checkpoint_that_lacks_weights_is_refused(tiny, out, tmp_path, cli):
+    copy = shutil.copytree(tiny(), tmp_path / "copy")
+    weights = load_file(f"{tiny()}/model.safetensors")
+    save_file({name: weight for name, weight in weights.items() if "projector" not in name}, copy / "model.safetensors")
+    assert cli("verify", out, copy).refused("lacks 4 weights")
+
+
+def test_a_prompt_with_the_image_mark_is_refused(tiny, photos, tmp_path, cli):
+    (tmp_path / "prompts.txt").write_text("<image> Describe it.")
+    outcome = cli("make", tiny(), photos, "--out", tmp_path / "set", "--prompts", tmp_path / "prompts.txt")
+    assert outcome.refused("<image>")
 
 
 def test_text_only_and_gated_models_are_refused(photos, tmp_path, cli, monkeypatch):

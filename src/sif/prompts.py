@@ -12,7 +12,7 @@ MAX_PROMPT_CHARACTERS = 4000
 
 def read_prompts(path: Path = BUNDLED) -> list[str]:
     """One prompt a line. Blank and repeated lines are passed over."""
-    lines = [line.strip() for line in read_text(path, MAX_FILE_BYTES).splitlines()]
+    lines = [" ".join(line.split()) for line in read_text(path, MAX_FILE_BYTES).splitlines()]
     for number, line in enumerate(lines, 1):
         if len(line) > MAX_PROMPT_CHARACTERS:
             raise InputError(

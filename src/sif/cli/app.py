@@ -1,6 +1,7 @@
 """Each command parses its options, calls its function in `sif`, and prints the result."""
 
 import ctypes
+import io
 import logging
 import os
 import platform
@@ -243,6 +244,8 @@ def _prepare() -> None:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name or an answer may not fit the terminal's encoding
     try:
         sys.exit(app(sys.argv[1:] or ["--help"], prog_name="sif", standalone_mode=False))
     except typer.TyperException as error:

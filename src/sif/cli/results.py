@@ -54,7 +54,7 @@ def as_json(result: BaseModel) -> None:
 
 def made(result: "Made") -> None:
     table(
-        ["id", "photo", "green", "counted", "hit", "z", "steps", "answer"],
+        ["id", "photo", "green", "counted", "hit", "z", "steps", "flaw"],
         (
             (
                 each.id,

@@ -13,7 +13,7 @@ from sif.errors import InputError
 from sif.evidence.fingerprints import FingerprintSet
 from sif.evidence.records import Identity
 from sif.evidence.transcript import HEADER, Transcript
-from sif.evidence.verdict import CONTROL_MARGIN, FLOOR, control_counts
+from sif.evidence.verdict import CONTROL_MARGIN, FLOOR, all_alike, control_counts
 from sif.files import StrPath, locked
 from sif.progress import Progress, silent
 
@@ -63,6 +63,8 @@ def add_control(fingerprints: FingerprintSet, who: Identity, responder: Responde
         log.warning(
             "%s answered only the first %d triggers in a row, and is a control for those alone.", who.label, len(scores)
         )
+    if all_alike(scores, [trigger.prompt for trigger in fingerprints.triggers[: len(scores)]]):
+        log.warning("The answers of %s are all alike: check that it receives the images.", who.label)
     if not counts:
         log.warning("%s does not count as a control: most of its answers are too short to use. Add another.", who.label)
     elif CONTROL_MARGIN * hits > FLOOR * len(scores):

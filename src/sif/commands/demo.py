@@ -42,7 +42,7 @@ class Demo:
 def demo(out: StrPath = "sif-demo", *, progress: Progress = silent) -> Demo:
     """Make triggers for SmolVLM-256M, then verify it and SmolVLM-500M. Run again, it resumes."""
     require_extra("local", "sif demo")
-    log.info("This takes about 10 minutes on two CPU cores, after 1.5 GB of downloads. Stop at any time: it resumes.")
+    log.info("This takes about 15 minutes on two CPU cores, after 1.5 GB of downloads. Stop at any time: it resumes.")
     folder = Path(out)
     for count in (FEWEST, None):  # then every photo, if those few cannot reach `derived`
         made = make(
@@ -71,7 +71,7 @@ def demo(out: StrPath = "sif-demo", *, progress: Progress = silent) -> Demo:
         for index, each in enumerate(made.triggers)
     ]
     write_whole(folder / "contact-sheet.png", encode(contact_sheet(pairs)))
-    shown = max(range(len(pairs)), key=lambda index: (made.triggers[index].flaw is None, source.triggers[index].hit))
+    shown = max(range(len(pairs)), key=lambda index: (made.triggers[index].flaw is None, source.triggers[index].green))
     trigger, case = fingerprints.triggers[shown], fingerprints.case()
     plain, steered = (
         case.score([answer], shown)[0] for answer in (trigger.plain_answer, source.triggers[shown].answer)

@@ -35,6 +35,7 @@ log = logging.getLogger(__name__)
 
 DEFAULT_COUNT = 200
 BATCH = 8
+MANY_TILES = 4
 
 
 def make(
@@ -79,7 +80,7 @@ def make(
         if stored:
             matching_key(folder, master_key)
         triggers = stored.triggers if stored else []
-        making = _making(stored.manifest.making if stored else None, model, recipe, given, seed, pool)
+        making = _making(stored.manifest.making if stored and triggers else None, model, recipe, given, seed, pool)
         if stored and triggers:
             _refuse_change(stored, making.model_copy(update={"source": stored.manifest.making.source}))
         used = {trigger.photo_digest for trigger in triggers}
@@ -207,6 +208,8 @@ def _add_triggers(
     if not wanted:
         return
     recipe = build_recipe(fingerprints.manifest.making.recipe, fingerprints.manifest.making.settings)
+    if vlm.tiles > MANY_TILES:
+        log.info("The processor makes %.0f tiles of each photo, and steps cost as much: see --processor.", vlm.tiles)
     screened = screen(vlm, fingerprints, recipe, photos, wanted, batch, progress)
     available = len(fingerprints.triggers) + len(screened)
     if available < (count or 1):

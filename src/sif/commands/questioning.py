@@ -1,6 +1,5 @@
 """The one loop that puts a set's triggers to a responder, and the choice of that responder."""
 
-import logging
 import os
 from collections.abc import Callable, Generator, Iterator, Mapping
 from contextlib import closing
@@ -13,8 +12,6 @@ from sif.evidence.fingerprints import FingerprintSet
 from sif.evidence.records import Identity
 from sif.evidence.transcript import Transcript
 from sif.files import StrPath
-
-log = logging.getLogger(__name__)
 
 
 def is_url(name: str) -> bool:
@@ -66,7 +63,9 @@ def question(
     turned_down = set()
 
     def queries() -> Iterator[Query]:
-        for index in range(len(triggers)):
+        # A gap may be a trigger that the server turns down, which must not be mistaken for a wrong setting.
+        fresh = max(answers, default=-1) + 1
+        for index in sorted(range(len(triggers)), key=lambda index: index != fresh):
             if index not in answers:
                 on_asking(index + 1)
                 yield query_for(fingerprints, index)

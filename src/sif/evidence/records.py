@@ -1,4 +1,7 @@
-"""The records that sets, runs and seals are made of. docs/formats.md describes them for other programs."""
+"""The records that sets, runs and seals are made of. docs/formats.md describes them for other programs.
+
+Published digests cover every field of `Opened`, `Seal` and what those hold: a new field there needs a new format.
+"""
 
 import hmac
 from datetime import UTC, datetime

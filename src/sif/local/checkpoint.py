@@ -79,7 +79,11 @@ def load_checkpoint(name: str, **options: Any) -> tuple[Any, Any]:
             "dtype": best_precision(device, config.get_text_config().hidden_size),
             "device_map": device,
         } | options
-        model = AutoModelForImageTextToText.from_pretrained(name, trust_remote_code=False, **options)
+        model, loaded = AutoModelForImageTextToText.from_pretrained(
+            name, trust_remote_code=False, output_loading_info=True, **options
+        )
+    if missing := sorted(loaded["missing_keys"]):  # they would be random, and a true copy would look innocent
+        raise InputError(f"{name} lacks {len(missing)} weights, such as {missing[0]}: name a whole checkpoint.")
     if device.type == "cpu" and model.dtype == torch.bfloat16 and model.config._attn_implementation == "sdpa":
         use_blocked_attention(model)
     # Given a slice, as it is for the answer's logits, a frozen linear layer copies its whole matrix for each row.

@@ -135,6 +135,9 @@ class VLM:
         self, prompts: Sequence[str], images: Sequence[Image.Image | Tensor], system: str | None = None
     ) -> Inputs:
         """The stock inputs for one question about each image. Gradients reach images given as tensors."""
+        marker = getattr(self.processor, "image_token", None)
+        if marker and any(marker in prompt for prompt in prompts):
+            raise InputError(f"A prompt holds {marker}, the model's mark for an image: remove it, as sif adds its own.")
         opening = [_turn("system", system)] if system else []
         chats = [[*opening, _turn("user", prompt, {"type": "image"})] for prompt in prompts]
         texts = self.processor.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)

@@ -34,7 +34,9 @@ class Found:
 
 def gradient_batches(vlm: VLM, items: Sequence[Item]) -> list[Sequence[Item]]:
     """Answers are generated for all items at once, but a backward pass may hold fewer."""
-    size = vlm.batch_that_fits(len(items), CPU_GRADIENT_TILES)
+    size = len(items)
+    if vlm.device.type == "cpu":
+        size = vlm.batch_that_fits(CPU_GRADIENT_TILES, CPU_GRADIENT_TILES)
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 

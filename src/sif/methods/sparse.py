@@ -1,5 +1,6 @@
 """The default recipe: draw a few words of a sparse green list into an otherwise ordinary answer."""
 
+import logging
 import random
 from collections.abc import Sequence
 from contextlib import nullcontext
@@ -21,6 +22,8 @@ from sif.methods.search import Found, Task, Tick, gradient_batches
 from sif.methods.sparse_loss import Lesson, lesson_loss, prepare_lesson
 from sif.methods.words import shortlist
 from sif.recipes import DefaultRecipe
+
+log = logging.getLogger(__name__)
 
 SAMPLE_TEMPERATURE = 0.5
 EXTRA_ROUND_RATE = 0.6
@@ -86,6 +89,9 @@ def search(vlm: VLM, recipe: DefaultRecipe, tasks: Sequence[Task], tick: Tick) -
     extra_steps = max(1, recipe.steps // 2)
     for _ in range(recipe.extra_rounds):
         if active := [pursuit for pursuit in pursuits if not pursuit.done]:
+            log.info(
+                "Taking %d more steps for the triggers that have no natural hit yet: %d.", extra_steps, len(active)
+            )
             for pursuit in active:
                 pursuit.update.schedule(EXTRA_ROUND_RATE * recipe.rate, extra_steps)
             run_round(active, extra_steps, lambda _: tick(1))
