@@ -1,0 +1,48 @@
+"""What a release stored opens and scores the same in every later one. Never regenerate these files to pass."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+
+import sif
+from sif.evidence.fingerprints import FingerprintSet
+from sif.evidence.watermark import Watermark, score_answers
+
+DATA = Path(__file__).parent / "data"
+PINNED = json.loads((DATA / "format-1.json").read_text())
+
+
+def test_the_example_set_scores_as_it_did(example_set):
+    case = FingerprintSet.open(example_set).case()
+    scored = [
+        [[score.green, score.distinct] for score in scores] for scores in (case.source_scores, *case.control_scores)
+    ]
+    assert scored == PINNED["example_scores"]
+    assert [case.decide(scores, 1e-4).verdict for scores in (case.source_scores, *case.control_scores)] == [
+        "derived",
+        "no evidence",
+    ]
+    assert sum(path.stat().st_size for path in example_set.rglob("*.*") if "runs" not in path.parts) <= 7_000_000
+
+
+def test_the_example_sets_seal_still_holds(example_set, tmp_path):
+    assert sif.seal(shutil.copytree(example_set, tmp_path / "set")).digest == PINNED["example_seal"]
+
+
+def test_a_stored_run_audits_as_it_did():
+    audit = sif.audit(DATA / "format-1-run", seal=PINNED["run_seal"])
+    assert (audit.verdict, audit.hits, audit.queries, audit.problems) == ("derived", 11, 12, [])
+    assert audit.p_bound == pytest.approx(1 / 51368.9) and audit.run_digest == PINNED["run_digest"]
+
+
+@pytest.mark.parametrize(("gamma", "counts"), [(0.04, "words"), (0.5, "tokens")])
+def test_real_captions_under_fresh_keys_hit_at_most_5_percent_of_the_time(example_set, gamma, counts):
+    stored, chance = FingerprintSet.open(example_set), random.Random(0)
+    captions = [trigger.source_answer for trigger in stored.triggers] + stored.controls()[0].answers
+    left_out = [frozenset(trigger.uncounted if counts == "words" else ()) for trigger in stored.triggers] * 2
+    marks = [Watermark(chance.randbytes(32), gamma, counts, uncounted) for _ in range(200) for uncounted in left_out]
+    hits = [score.hit for score in score_answers(stored.tokenizer, marks, captions * 200)]
+    assert 0.01 < sum(hits) / len(hits) <= 0.05
