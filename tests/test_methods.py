@@ -139,7 +139,7 @@ def test_the_loss_rewards_a_pursued_word_once_and_punishes_loops(vlm):
 
 def test_the_default_recipe_draws_out_green_words(vlm):
     recipe = DefaultRecipe(
-        steps=30, extra_rounds=0, answer_tokens=24, opening=0, budget=64, min_psnr=0, rate=10, coarseness=1, words=4,
+        steps=60, extra_rounds=0, answer_tokens=3, opening=0, budget=64, min_psnr=0, rate=5, coarseness=1, words=1,
         vision_noise=0, text_noise=0, upload_share=0, crop_share=0, faithful_weight=0, follow_weight=0,
     )  # fmt: skip
     given = task(vlm, recipe)
@@ -148,11 +148,11 @@ def test_the_default_recipe_draws_out_green_words(vlm):
     plain, steered = (
         sum(
             len(wanted & set(answer))
-            for answer in vlm.generate(vlm.encode([PROMPT], [image]), 24, temperature=0.7, samples=60)
+            for answer in vlm.generate(vlm.encode([PROMPT], [image]), 3, temperature=0.7, samples=300)
         )
         for image in (PHOTO, found.image)
     )
-    assert steered > 1.5 * plain
+    assert steered > 3 * plain + 30
 
 
 def test_the_reader_names_what_is_wrong_with_an_answer(vlm):
