@@ -10,7 +10,8 @@ from sif.local.vlm import VLM
 from sif.photos import find_photos, load_photo
 from sif.prompts import read_prompts
 
-TRAINING = {"rate": 5e-5, "warmup": 0, "epochs": 2}
+TRAINING = {"warmup": 0, "epochs": 2}
+RATES = {False: 1e-4, True: 5e-5}  # by whether the vision tower trains too
 
 
 def same_encoder_stranger(photos):
@@ -44,8 +45,9 @@ def fine_tune(photos, work, train_vision):
             "\n".join(json.dumps(dict(zip(("image", "question", "answer"), row, strict=True))) for row in rows)
         )
     if not folder.exists():
+        settings = TRAINING | {"rate": RATES[train_vision]}
         sif.modify(
-            SOURCE, "finetune", folder, data=data, train_vision=train_vision, settings=TRAINING, processor=ONE_TILE
+            SOURCE, "finetune", folder, data=data, train_vision=train_vision, settings=settings, processor=ONE_TILE
         )
     return folder
 

@@ -7,22 +7,19 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from sif.commands.calibrate import add_control, refuse_source
+from sif.commands.calibrate import add_control
 from sif.commands.questioning import is_url, open_responder
+from sif.commands.starting import check_out, load_and_open, refuse_change, terms_asked_for
 from sif.commands.summary import Made, summarise
 from sif.errors import InputError, require_extra
 from sif.evidence.fingerprints import (
     MANIFEST,
-    MASTER_KEY,
     MAX_TRIGGERS,
-    TOKENIZER,
     FingerprintSet,
-    Making,
     matching_key,
 )
 from sif.evidence.keys import read_key
-from sif.evidence.records import Identity, Rule
-from sif.files import StrPath, locked, sha256, visible_entries
+from sif.files import StrPath, locked, sha256
 from sif.photos import Photo, UnusablePhotoError, find_photos, load_photo, no_usable_photo
 from sif.progress import Progress, silent
 from sif.prompts import read_prompts
@@ -73,73 +70,31 @@ def make(
     master_key = None if key is None else read_key(Path(key))
     pool = None if prompts is None else read_prompts(Path(prompts))
     found = find_photos(Path(photos))
-    _check_out(folder)
+    check_out(folder)
 
     with locked(folder, f"Another `sif make` is working on {folder}: wait for it to end."):
         stored = FingerprintSet.open(folder, may_be_empty=True) if (folder / MANIFEST).exists() else None
         if stored:
             matching_key(folder, master_key)
         triggers = stored.triggers if stored else []
-        making = _making(stored.manifest.making if stored and triggers else None, model, recipe, given, seed, pool)
+        making = terms_asked_for(
+            stored.manifest.making if stored and triggers else None, model, recipe, given, seed, pool
+        )
         if stored and triggers:
-            _refuse_change(stored, making.model_copy(update={"source": stored.manifest.making.source}))
+            refuse_change(stored, making.model_copy(update={"source": stored.manifest.making.source}))
         used = {trigger.photo_digest for trigger in triggers}
         wanted = max(0, (count or DEFAULT_COUNT) - len(triggers))
         usable = _usable([photo for photo in found if photo.digest not in used], making.seed)
         checked = list(islice(usable, max(wanted, DEFAULT_COUNT) if wanted else 0))
         _check_enough(Path(photos), len(triggers) + len(checked), count)
 
-        fingerprints, vlm = _start(folder, stored, making, processor, master_key, control_names)
+        fingerprints, vlm = load_and_open(folder, stored, making, processor, master_key, control_names)
         _add_triggers(vlm, fingerprints, chain(checked, usable), min(wanted, len(checked)), count, batch, progress)
         del vlm  # a control needs the memory
         for name in control_names:
             overrides = fingerprints.manifest.making.source.settings
             add_control(fingerprints, *open_responder(name, None, overrides, None, known_only=True), progress)
         return summarise(fingerprints)
-
-
-def _check_out(folder: Path) -> None:
-    names = {path.name for path in visible_entries(folder)}
-    cut_short = names in (set(), {MASTER_KEY}, {MASTER_KEY, TOKENIZER})
-    if folder.is_file() or not (cut_short or MANIFEST in names):
-        raise InputError(f"{folder} is not empty, and has no {MANIFEST} of a set: choose another --out.")
-
-
-def _making(
-    stored: Making | None,
-    model: str,
-    recipe: str | None,
-    settings: Mapping[str, Any],
-    seed: int | None,
-    prompts: list[str] | None,
-) -> Making:
-    """What was asked for, with the gaps filled from the stored set or the defaults."""
-    name = recipe or (stored.recipe if stored else "default")
-    inherited = stored.settings if stored and stored.recipe == name else {}
-    return Making(
-        source=Identity(kind="model", name=model),
-        recipe=name,
-        settings=build_recipe(name, inherited | dict(settings)).model_dump(),
-        seed=seed if seed is not None else stored.seed if stored else 0,
-        prompts=prompts or (stored.prompts if stored else read_prompts()),
-    )
-
-
-def _refuse_change(stored: FingerprintSet, making: Making) -> None:
-    def terms(making: Making) -> dict[str, Any]:
-        model = {"another model": making.source.weights, "other processor settings": making.source.settings}
-        values = {"recipe": making.recipe, "seed": making.seed} | making.settings
-        return (
-            model
-            | {"other prompts": making.prompts}
-            | {f"another {name!r} setting": value for name, value in values.items()}
-        )
-
-    old, new = terms(stored.manifest.making), terms(making)
-    for term, value in old.items():
-        if new.get(term) != value:
-            was = f" ({value}, not {new.get(term)})" if term.endswith("setting") else ""
-            raise InputError(f"{stored.folder} was made with {term}{was}: use the same, or choose another --out.")
 
 
 def _usable(photos: Sequence[Photo], seed: int) -> Iterator[Photo]:
@@ -160,37 +115,6 @@ def _check_enough(photos: Path, available: int, count: int | None) -> None:
         raise InputError(
             f"{photos} has {available} usable photos, fewer than --count {count}: add photos, or lower it."
         )
-
-
-def _start(
-    folder: Path,
-    stored: FingerprintSet | None,
-    making: Making,
-    processor: Mapping[str, Any] | None,
-    key: bytes | None,
-    controls: Sequence[str],
-) -> tuple[FingerprintSet, "VLM"]:
-    """Load the source, and open the set. One that has no trigger yet may still change its settings."""
-    from sif.local.checkpoint import read_config
-    from sif.local.vlm import VLM
-
-    for name in controls:  # a wrong name should not wait for the triggers
-        refuse_source(making.source, Identity(kind="model", name=name))
-        read_config(name)
-    inherited = stored.manifest.making.source.settings if stored and stored.triggers else None
-    vlm = VLM.load(making.source.name, processor or inherited)
-    if getattr(vlm.model, "is_quantized", False):
-        raise InputError(f"{making.source.name} is quantised: make triggers from the full-precision checkpoint.")
-    making = making.model_copy(update={"source": vlm.identity(making.source.name)})
-    if stored and stored.triggers:
-        _refuse_change(stored, making)
-        if not stored.tokenizer.get_vocab().items() <= vlm.tokenizer.get_vocab().items():
-            raise InputError(f"{folder} was made with another tokenizer: use the same, or choose another --out.")
-    if stored and (stored.triggers or stored.manifest.making == making):
-        return stored, vlm
-    recipe = build_recipe(making.recipe, making.settings)
-    rule = Rule(gamma=recipe.gamma, counts=recipe.counts, tokenizer=sha256(vlm.tokenizer_definition))
-    return FingerprintSet.create(folder, making, rule, vlm.tokenizer_definition, key), vlm
 
 
 def _add_triggers(

@@ -1,9 +1,8 @@
 """Ask a suspect, score its answers, and decide."""
 
 import logging
-from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
-from itertools import count
+from collections.abc import Mapping
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +10,14 @@ from sif.asking.access import Access
 from sif.asking.responder import Responder
 from sif.asking.sheet import Sheet
 from sif.commands.questioning import open_responder, question
+from sif.commands.run_folder import check_out, held_transcript
 from sif.errors import InputError, SifError
 from sif.evidence import runs
 from sif.evidence.fingerprints import FingerprintSet
-from sif.evidence.records import Identity, now
+from sif.evidence.records import Identity
 from sif.evidence.seen import Seen
-from sif.evidence.transcript import HEADER, Header, Transcript
 from sif.evidence.verdict import ALPHA, Verdict, check_alpha, trigger_id
-from sif.files import StrPath, canonical, locked, sha256, visible_entries
+from sif.files import StrPath, canonical, sha256
 from sif.progress import Progress, silent
 
 log = logging.getLogger(__name__)
@@ -47,7 +46,7 @@ def verify(
     fingerprints = FingerprintSet.open(set)
     case = fingerprints.case()
     if out is not None:
-        _check_out(Path(out))
+        check_out(Path(out))
     who, responder = _responder(fingerprints, suspect, answers, model, processor, access)
     if cover is not None:
         responder = _covered(fingerprints, who, responder, Path(cover), cover_ratio)
@@ -58,7 +57,7 @@ def verify(
         )
 
     seen = Seen(fingerprints.folder, who)
-    with _transcript(fingerprints, who, out, seen) as transcript:
+    with held_transcript(fingerprints, who, out, seen) as transcript:
 
         def on_asking(asked: int) -> None:
             if transcript.answers and who.kind != "sheet":  # a request that met a wrong setting was no test
@@ -122,47 +121,3 @@ def _covered(
         raise InputError("--cover needs a suspect to ask: a sheet has its answers already.")
     own = {trigger.photo_digest for trigger in fingerprints.triggers}
     return Covered(responder, photos, ratio, fingerprints.manifest.making.prompts, own)
-
-
-def _check_out(folder: Path) -> None:
-    if runs.is_finished(folder):
-        raise InputError(f"{folder} holds a finished run, which is never overwritten: choose another --out.")
-    if folder.is_file() or (visible_entries(folder) and not (folder / HEADER).exists()):
-        raise InputError(f"{folder} holds something other than a run: choose another --out.")
-
-
-@contextmanager
-def _transcript(fingerprints: FingerprintSet, who: Identity, out: StrPath | None, seen: Seen) -> Iterator[Transcript]:
-    folder = _default_folder(fingerprints, who) if out is None else Path(out)
-    with locked(folder, f"Another `sif verify` is writing {folder}: wait for it to end."):
-        _check_out(folder)
-        transcript = Transcript.open(folder) if (folder / HEADER).exists() else None
-        if transcript and transcript.answers:
-            if (transcript.header.set_id, transcript.header.who.slug) != (fingerprints.manifest.id, who.slug):
-                raise InputError(
-                    f"{folder} holds an unfinished run of another set, suspect or request: choose another --out."
-                )
-            transcript.check_against([trigger.image for trigger in fingerprints.triggers])
-            log.info("Resuming %s, which holds %d answers.", folder, len(transcript.answers))
-        else:
-            transcript = Transcript.start(folder, fingerprints.manifest.id, who, seen.count)
-            if seen.earlier:
-                log.warning(
-                    "This repeats an earlier test: %s has already seen the first %d triggers, last on %s.",
-                    *(seen.suspect, seen.count, seen.earlier.last.date()),
-                )
-        yield transcript
-
-
-def _default_folder(fingerprints: FingerprintSet, who: Identity) -> Path:
-    """This suspect's unfinished run if there is one, else a new one."""
-    stored = fingerprints.folder / "runs"
-    for folder in visible_entries(stored):
-        if (
-            (folder / HEADER).exists()
-            and not runs.is_finished(folder)
-            and Header.load(folder / HEADER).who.slug == who.slug
-        ):
-            return folder
-    folders = (stored / f"{now():%Y-%m-%d}-{who.slug[:8]}-{number}" for number in count(1))
-    return next(folder for folder in folders if not runs.is_finished(folder))
