@@ -38,6 +38,16 @@ def tiny(tmp_path_factory):
     return cache(lambda family="llava", seed=0: save_tiny(family, tmp_path_factory.mktemp(family), seed))
 
 
+@pytest.fixture(scope="session")
+def text_model(tmp_path_factory):
+    from sif.local.checkpoint import seeded
+    from sif.local.tiny import save_text_model
+
+    with seeded():
+        save_text_model(folder := tmp_path_factory.mktemp("text"))
+    return folder
+
+
 @dataclass
 class Outcome:
     status: int

@@ -16,7 +16,7 @@ from sif.methods import safd, sparse
 from sif.methods.rfo import shifted, worst_shifts
 from sif.methods.search import Task
 from sif.photos import decode, load_photo, resized
-from sif.recipes import DefaultRecipe, PaperRecipe
+from sif.recipes.watermarks import DefaultRecipe, PaperRecipe
 
 pytestmark = pytest.mark.parametrize("family", FAMILIES)
 

@@ -18,7 +18,7 @@ from sif.methods.natural import Reader, loops
 from sif.methods.pgd import MomentumStep, Perturbation, SignStep, descend
 from sif.methods.search import Task
 from sif.methods.sparse_loss import lesson_loss, prepare_lesson
-from sif.recipes import DefaultRecipe, PaperRecipe
+from sif.recipes.watermarks import DefaultRecipe, PaperRecipe
 
 PROMPT = "Describe this image in detail."
 PHOTO = picture(0, (32, 32))
@@ -81,6 +81,7 @@ def test_a_perturbation_keeps_to_its_budget_its_psnr_and_the_pixel_range(coarsen
     assert 30 <= 10 * math.log10(255**2 / (tight.image().detach() - photo).square().mean()) < 32
     with pytest.raises(SifError, match="not finite"):
         descend([loose], lambda images: [image * math.nan for image in images])
+        loose.picture()
 
 
 def test_momentum_steps_fall_from_their_rate_whatever_the_gradients_scale():
@@ -117,6 +118,15 @@ def test_the_shortlist_holds_counted_green_words_and_samples_keep_the_opening(vl
     assert len(words) == 8 and words <= mark.green_among(vlm.word_tokens) - mark.uncounted
     answer = sparse.sample_answers(vlm, recipe, [pursuit])[0]
     assert answer[:5] == vlm.tokenize_answer(pursuit.task.plain_answers[0])[:5] and set(answer[5:13]) == words
+
+
+def test_the_greenest_draft_that_does_not_loop_is_learnt(vlm, monkeypatch):
+    recipe = DefaultRecipe(drafts=3)
+    pursuit = sparse.Pursuit(vlm, recipe, task(vlm, recipe))
+    one, two, three = pursuit.words[:3].tolist()
+    drafts = [[one, 20, 21], [one, two, 20], [one, two, three] * 9]
+    monkeypatch.setattr(vlm, "generate", lambda *_, **__: drafts)
+    assert sparse.sample_answers(vlm, recipe, [pursuit]) == [drafts[1]]
 
 
 def test_the_loss_rewards_a_pursued_word_once_and_punishes_loops(vlm):
@@ -177,7 +187,7 @@ def test_the_best_checkpoint_is_kept_under_the_same_key(vlm):
         images, ["", hit, hit, hit], [None, "loops", None, "loops"], [0, 1, 2, 2], strict=True
     ):
         pursuit.reader.flaw = lambda _, flaw=flaw: flaw
-        pursuit.update.count += 1
+        pursuit.perturbation.steps += 1
         pursuit.consider(vlm, image, answer)
         assert pursuit.best.image is images[kept] and pursuit.done == (kept == 2)
 
@@ -188,7 +198,7 @@ def test_only_triggers_without_a_natural_hit_get_extra_rounds(vlm, monkeypatch):
 
     def check(_, pursuits):
         for pursuit in pursuits:
-            steps[pursuit.task.prompt], pursuit.done = pursuit.update.count, pursuit.task.prompt == "Easy"
+            steps[pursuit.task.prompt], pursuit.done = pursuit.perturbation.steps, pursuit.task.prompt == "Easy"
 
     monkeypatch.setattr(sparse, "check", check)
     sparse.search(vlm, recipe, [replace(given, prompt="Easy"), replace(given, prompt="Hard")], lambda _: None)

@@ -1,86 +1,11 @@
 """Tiny random models of the real architectures, with their real processors."""
 
-from functools import cache
-from itertools import product
-
 import torch
 import transformers as hf
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from sif.prompts import read_prompts
+from sif.local.tiny import IDS, SQUARE, VISION, llava, save_random, template, text, tokenizer
 
 FAMILIES = ["llava", "llava_next", "qwen2_5_vl", "qwen3_vl", "internvl", "gemma3", "smolvlm"]
-SPECIAL = [
-    *("<pad>", "<s>", "</s>", "<image>", "<video>", "<boi>", "<eoi>", "<|vision_start|>", "<|vision_end|>"),
-    *("<fake_token_around_image>", "<global-img>", "<end_of_utterance>"),
-]
-IDS = {token: number for number, token in enumerate(SPECIAL)}
-VISION = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2}
-SQUARE = {"height": 32, "width": 32}
-
-
-@cache
-def _definition():
-    words = ["".join(letters) for letters in product("bdfgklmnprst", "aeiou", "bdfgklmnprst")]
-    tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    letters = [chr(code) for code in range(33, 127)] + ["Ġ", "Ċ"]
-    trainer = trainers.BpeTrainer(
-        vocab_size=2000, special_tokens=SPECIAL, initial_alphabet=letters, show_progress=False
-    )
-    tokenizer.train_from_iterator([" " + " ".join(words), *read_prompts()[:3]], trainer)
-    return tokenizer.to_str()
-
-
-def tokenizer(**named):
-    backend = Tokenizer.from_str(_definition())
-    return hf.PreTrainedTokenizerFast(
-        tokenizer_object=backend, pad_token="<pad>", bos_token="<s>", eos_token="</s>", extra_special_tokens=named
-    )
-
-
-def template(image):
-    return (
-        "{% for message in messages %}{{ message['role'] }}: {% for part in message['content'] %}"
-        "{% if part['type'] == 'image' %}" + image + "{% else %}{{ part['text'] }}{% endif %}{% endfor %}\n"
-        "{% endfor %}{% if add_generation_prompt %}assistant:{% endif %}"
-    )
-
-
-def text(**changes):
-    return {
-        "vocab_size": len(tokenizer()) + 28,  # logits are often wider than the tokenizer
-        "hidden_size": 48,
-        "intermediate_size": 96,
-        "num_hidden_layers": 3,
-        "num_attention_heads": 4,
-        "num_key_value_heads": 2,
-        "head_dim": 12,
-        "pad_token_id": 0,
-        "bos_token_id": 1,
-        "eos_token_id": 2,
-    } | changes
-
-
-def llava(next=False):
-    kind = "LlavaNext" if next else "Llava"
-    grid = {"image_grid_pinpoints": [[32, 64], [64, 32], [64, 64]]} if next else {}
-    vision = hf.CLIPVisionConfig(**VISION, image_size=32, patch_size=8)
-    config = getattr(hf, f"{kind}Config")(
-        vision_config=vision, text_config=hf.LlamaConfig(**text()), image_token_index=IDS["<image>"], **grid
-    )
-    images = (hf.LlavaNextImageProcessor if next else hf.CLIPImageProcessor)(
-        size={"shortest_edge": 32}, crop_size=SQUARE, **grid
-    )
-    return config, getattr(hf, f"{kind}Processor")(
-        images,
-        tokenizer(image_token="<image>"),
-        patch_size=8,
-        vision_feature_select_strategy="default",
-        num_additional_image_tokens=1,
-        chat_template=template("<image>"),
-    )
 
 
 def qwen(version):
@@ -161,7 +86,7 @@ def smolvlm():
 def save_tiny(family, folder, seed=0):
     config, processor = {
         "llava": llava,
-        "llava_next": lambda: llava(next=True),
+        "llava_next": lambda: llava("LlavaNext", image_grid_pinpoints=[[32, 64], [64, 32], [64, 64]]),
         "qwen2_5_vl": lambda: qwen("2_5_"),
         "qwen3_vl": lambda: qwen("3"),
         "internvl": internvl,
@@ -169,12 +94,5 @@ def save_tiny(family, folder, seed=0):
         "smolvlm": smolvlm,
     }[family]()
     torch.manual_seed(seed)
-    model = hf.AutoModelForImageTextToText.from_config(config)
-    with torch.no_grad():  # at the stock scale the image barely moves the answer, and Gemma's projector is zero
-        for weight in model.parameters():
-            if weight.ndim > 1:
-                weight.normal_(std=1.5 * weight[0].numel() ** -0.5)
-        model.get_output_embeddings().weight.mul_(2)
-    model.save_pretrained(folder)
-    processor.save_pretrained(folder)
+    save_random(config, processor, folder)
     return str(folder)

@@ -14,21 +14,25 @@ if TYPE_CHECKING:
     from sif.commands.calibrate import calibrate
     from sif.commands.demo import demo
     from sif.commands.export import export
+    from sif.commands.guard import guard
     from sif.commands.make import make
     from sif.commands.modify import modify
     from sif.commands.report import report
     from sif.commands.seal import seal
     from sif.commands.stress import stress
     from sif.commands.verify import verify
+    from sif.studies.bench import bench
 
 __all__ = [
     "Access",
     "InputError",
     "SifError",
     "audit",
+    "bench",
     "calibrate",
     "demo",
     "export",
+    "guard",
     "make",
     "modify",
     "report",
@@ -41,4 +45,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'sif' has no attribute {name!r}")
-    return getattr(import_module("sif.asking.access" if name == "Access" else f"sif.commands.{name}"), name)
+    homes = {"Access": "asking.access", "bench": "studies.bench"}
+    return getattr(import_module(f"sif.{homes.get(name, f'commands.{name}')}"), name)

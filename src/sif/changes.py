@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pydantic import Field
 
 from sif.errors import InputError
-from sif.recipes import Settings
+from sif.settings import Settings
 
 QUANTISING = ("4bit", "8bit")
 TRAINING = ("finetune", "lora")

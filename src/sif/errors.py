@@ -2,7 +2,9 @@
 
 from importlib.util import find_spec
 
-EXTRA_MODULES = {"local": ("torch", "torchvision", "transformers", "accelerate")}
+LOCAL = ("torch", "torchvision", "transformers", "accelerate")
+GUARD = (*LOCAL, "sentence_transformers", "fastapi", "uvicorn")
+EXTRA_MODULES = {"local": LOCAL, "ray": (*LOCAL, "ray"), "guard": GUARD, "bench": (*GUARD, "datasets")}
 
 
 class SifError(Exception):

@@ -14,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 from sif.errors import InputError
 
 FORMAT = 1  # of sets, runs and seals
+BASELINE_FORMAT = 2  # of a baseline's sets and runs, which add targets to it
 LOCK = ".lock"
 PARTIAL = ".partial-"
 
@@ -118,7 +119,7 @@ class Record(BaseModel):
             raise damaged(path, "it is not JSON") from None
         if not isinstance(fields, dict):
             raise damaged(path, "it is not a JSON object")
-        if isinstance(version := fields.get("format"), int) and version > FORMAT:
+        if isinstance(version := fields.get("format"), int) and version > BASELINE_FORMAT:
             raise InputError(f"{path} has format {version}, from a newer version of sif: upgrade sif-vlm.")
         checksum = fields.pop("checksum", None)
         try:

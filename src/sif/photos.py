@@ -146,6 +146,11 @@ def resized(photo: Image.Image, size: tuple[int, int]) -> Image.Image:
     return ImageOps.fit(photo, size, Image.Resampling.LANCZOS)
 
 
+def with_long_edge(size: tuple[int, int], long_edge: float) -> tuple[int, int]:
+    width, height = (max(1, round(edge * long_edge / max(size))) for edge in size)
+    return width, height
+
+
 def encode(image: Image.Image, format: str = "PNG", **options: object) -> bytes:
     buffer = io.BytesIO()
     image.save(buffer, format, **options)

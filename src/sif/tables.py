@@ -16,16 +16,16 @@ TITLE_ROWS = 50
 
 class Row(NamedTuple):
     place: str  # such as "row 3", for messages
-    cells: dict[str, str]  # by lower-case column name; the required ones are all there
+    cells: dict[str, str]  # by lower-case column name; those asked for are all there
 
 
-def read_table(path: Path, required: Sequence[str]) -> Iterator[Row]:
+def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
     text = read_text(path, MAX_TABLE_BYTES, "save it as 'CSV UTF-8'")
     is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json")
-    return (_json_rows if is_json else _csv_rows)(path, text, required)
+    return (_json_rows if is_json else _csv_rows)(path, text, required, optional)
 
 
-def _csv_rows(path: Path, text: str, required: Sequence[str]) -> Iterator[Row]:
+def _csv_rows(path: Path, text: str, required: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
     delimiter, header_row, columns = _header(path, text, required)
     lines, number = io.StringIO(text, newline=""), header_row
     for _ in zip(range(header_row), csv.reader(lines, delimiter=delimiter), strict=False):
@@ -35,7 +35,9 @@ def _csv_rows(path: Path, text: str, required: Sequence[str]) -> Iterator[Row]:
             if "".join(cells[len(columns) :]).strip():
                 raise InputError(f"{path}, row {number}, has more cells than the header: put text in double quotes.")
             if "".join(cells).strip():
-                yield Row(f"row {number}", dict.fromkeys(required, "") | dict(zip(columns, cells, strict=False)))
+                yield Row(
+                    f"row {number}", dict.fromkeys([*required, *optional], "") | dict(zip(columns, cells, strict=False))
+                )
     except csv.Error as error:
         raise InputError(f"{path}, row {number + 1}, cannot be read ({error}): check its double quotes.") from None
 
@@ -55,13 +57,15 @@ def _header(path: Path, text: str, required: Sequence[str]) -> tuple[str, int, l
     raise InputError(f"{path} has no header with the columns {', '.join(required)}: add it as the first row.")
 
 
-def _json_rows(path: Path, text: str, required: Sequence[str]) -> Iterator[Row]:
+def _json_rows(path: Path, text: str, required: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
     for number, line in enumerate(io.StringIO(text, newline=None), 1):
         if not line.strip():
             continue
         try:
             record = json.loads(line)
-            cells = {name: _cell(record[name]) for name in required}
+            cells = {name: _cell(record[name]) for name in required} | {
+                name: _cell(record.get(name)) for name in optional
+            }
         except (ValueError, LookupError, TypeError, RecursionError):
             raise InputError(
                 f"{path}, line {number}, is not a JSON object with text for {', '.join(required)}: put one on a line."

@@ -44,8 +44,8 @@ class RejectedError(InputError):
 def request_body(query: Query, model: str) -> dict[str, Any]:
     url = f"data:{query.media_type};base64,{base64.b64encode(query.image).decode()}"
     image = [{"type": "image_url", "image_url": {"url": url}}] if query.image else []
-    system = [{"role": "system", "content": query.system}] if query.system else []
-    messages = [*system, {"role": "user", "content": [*image, {"type": "text", "text": query.prompt}]}]
+    before = [{"role": role, "content": text} for role, text in query.before]
+    messages = [*before, {"role": "user", "content": [*image, {"type": "text", "text": query.prompt}]}]
     body = {"model": model, "messages": messages, "temperature": query.temperature, "max_tokens": query.max_tokens}
     return body | ({"top_p": query.top_p} if query.top_p < 1 else {})
 

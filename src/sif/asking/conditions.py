@@ -12,7 +12,7 @@ from PIL import Image, ImageFilter
 
 from sif.asking.responder import Query, Replies, Reply, Responder
 from sif.errors import InputError
-from sif.photos import decode, encode
+from sif.photos import decode, encode, with_long_edge
 
 SYSTEM_PROMPT = "You are a helpful assistant for Example Corp. Answer politely and accurately."
 PARAPHRASE_PROMPT = "Paraphrase this sentence, using different words: {text}"
@@ -54,21 +54,19 @@ class Paraphrased:
             yield Reply(reply.index, reply.text and " ".join(rewritten[sentence] for sentence in parts))
 
 
-def _redrawn(query: Query, draw: Callable[[Image.Image], Image.Image]) -> Query:
-    return replace(query, image=encode(draw(decode(query.image)), compress_level=1), media_type="image/png")
-
-
-def compressed(format: str, query: Query, quality: float = 85) -> Query:
-    image = encode(decode(query.image), format, quality=round(quality))
+def _redrawn(query: Query, draw: Callable[[Image.Image], Image.Image], format: str = "png", **options: int) -> Query:
+    if not query.image:
+        return query
+    image = encode(draw(decode(query.image)), format, **(options or {"compress_level": 1}))
     return replace(query, image=image, media_type=f"image/{format}")
 
 
-def resize(query: Query, long_edge: float = 224) -> Query:
-    def draw(image: Image.Image) -> Image.Image:
-        width, height = (max(1, round(edge * long_edge / max(image.size))) for edge in image.size)
-        return image.resize((width, height), Image.Resampling.BICUBIC)
+def compressed(format: str, query: Query, quality: float = 85) -> Query:
+    return _redrawn(query, lambda image: image, format, quality=round(quality))
 
-    return _redrawn(query, draw)
+
+def resize(query: Query, long_edge: float = 224) -> Query:
+    return _redrawn(query, lambda image: image.resize(with_long_edge(image.size, long_edge), Image.Resampling.BICUBIC))
 
 
 def crop(query: Query, share: float = 0.01) -> Query:
@@ -119,7 +117,7 @@ def parse_alteration(text: str) -> Alteration:
     """Such as `jpeg`, `jpeg:70`, `sample:0.8:0.9` or `system:Be brief.`"""
     name, _, rest = text.partition(":")
     if (name := name.strip().lower()) == "system":
-        return lambda query: replace(query, system=rest or SYSTEM_PROMPT)
+        return lambda query: replace(query, before=(("system", rest or SYSTEM_PROMPT),))
     alter, limits = NUMERIC[name]
     try:
         numbers = [float(part) for part in rest.split(":") if rest]

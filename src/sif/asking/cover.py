@@ -9,11 +9,21 @@ from pathlib import Path
 
 from sif.asking.responder import Query, Replies, Responder
 from sif.errors import InputError
-from sif.photos import UnusablePhotoError, decode, encode, find_photos, load_photo, no_usable_photo, resized
+from sif.photos import (
+    UnusablePhotoError,
+    decode,
+    encode,
+    find_photos,
+    load_photo,
+    no_usable_photo,
+    resized,
+    with_long_edge,
+)
 
 log = logging.getLogger(__name__)
 
 MAX_RATIO = 100
+USUAL_EDGE = 512  # beside triggers that have no image
 
 
 class Covered:
@@ -41,7 +51,7 @@ class Covered:
             opener = number == 0  # an ordinary photo goes first, and meets any wrong setting
             while opener or self.chance.random() < self.ratio / (1 + self.ratio):
                 opener = False
-                image = self._next_image(max(decode(query.image).size))
+                image = self._next_image(max(decode(query.image).size) if query.image else USUAL_EDGE)
                 yield replace(query, index=-1, prompt=self.chance.choice(self.prompts), image=image)
             yield query
 
@@ -54,6 +64,5 @@ class Covered:
                 log.warning("Skipped %s: %s.", photo.name, error)
                 continue
             self.photos.append(photo)
-            width, height = (max(1, round(edge * long_edge / max(image.size))) for edge in image.size)
-            return encode(resized(image, (width, height)))
+            return encode(resized(image, with_long_edge(image.size, long_edge)))
         raise no_usable_photo(self.folder)

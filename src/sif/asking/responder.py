@@ -6,6 +6,8 @@ from typing import Protocol
 
 ANSWER_TOKENS = 160
 
+Turn = tuple[str, str]  # a role, and its text
+
 
 @dataclass(frozen=True)
 class Query:
@@ -16,7 +18,7 @@ class Query:
     temperature: float = 0
     top_p: float = 1
     max_tokens: int = ANSWER_TOKENS
-    system: str | None = None
+    before: tuple[Turn, ...] = ()  # a system prompt, and any earlier turns
     samples: int = 1  # replies wanted, at a temperature above 0; only `stress` asks for several, of a local model
 
 

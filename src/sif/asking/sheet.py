@@ -9,7 +9,7 @@ from pathlib import Path
 
 from sif.asking.responder import Query, Replies, Reply
 from sif.errors import InputError
-from sif.evidence.fingerprints import Trigger
+from sif.evidence.fingerprints import NO_IMAGE, Trigger
 from sif.evidence.verdict import trigger_id
 from sif.tables import Row, read_table
 
@@ -27,7 +27,8 @@ def blank_sheet(triggers: Sequence[Trigger]) -> bytes:
     rows.writerow(["id", "image", "prompt", "answer"])
     for trigger in triggers:
         prompt = f" {trigger.prompt}" if trigger.prompt[0] in "=+-@" else trigger.prompt  # not a formula
-        rows.writerow([trigger_id(trigger.index), f"images/{image_name(trigger)}", prompt, ""])
+        image = "" if trigger.image == NO_IMAGE else f"images/{image_name(trigger)}"
+        rows.writerow([trigger_id(trigger.index), image, prompt, ""])
     return text.getvalue().encode("utf-8-sig")  # with the mark, Excel reads and saves it as UTF-8
 
 

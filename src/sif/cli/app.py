@@ -5,8 +5,11 @@ import io
 import logging
 import os
 import platform
+import signal
 import sys
+import threading
 from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -50,19 +53,23 @@ def demo(
 @app.command()
 def make(
     model: o.LocalModel,
-    photos: Annotated[Path, Argument(metavar="PHOTOS", help="A folder of photos.")],
     out: Annotated[Path, Option(metavar="SET", help="The set to make, resume or grow.")],
+    photos: Annotated[Path | None, Argument(metavar="PHOTOS", help="A folder of photos.")] = None,
     count: Annotated[int | None, Option(metavar="N", help="Triggers in all. [default: one a photo, up to 200]")] = None,
-    recipe: Annotated[str | None, Option(metavar="default|paper", help="How triggers are found.")] = None,
+    recipe: Annotated[str | None, Option(metavar="NAME", help="default, paper, or a baseline such as pla.")] = None,
     steps: Annotated[int | None, Option(metavar="N", help="Gradient steps for each trigger.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="Fixes photos, prompts and optimiser; never the key.")] = None,
     key: Annotated[Path | None, Option(metavar="FILE", help="A master key: 64 hex digits, or 32 bytes.")] = None,
     prompts: Annotated[Path | None, Option(metavar="FILE", help="Your own prompts, one a line.")] = None,
+    pairs: Annotated[Path | None, Option(metavar="FILE", help="A baseline's questions and targets.")] = None,
     min_tokens: Annotated[int | None, Option(metavar="N", help="Skip photos with shorter plain answers.")] = None,
     control: Annotated[list[str] | None, Option(metavar="MODEL", help="An unrelated model to calibrate with.")] = None,
     setting: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Any other setting of the recipe.")] = None,
     processor: o.Processor = None,
     batch: Annotated[int, Option(metavar="N", help="Triggers made at once.")] = 8,
+    workers: o.Workers = None,
+    ray: o.Ray = None,
+    gpus: Annotated[int, Option(metavar="N", help="GPUs for each worker.")] = 1,
     json: o.Json = False,
 ) -> None:
     """Turn photos into secret triggers for a model."""
@@ -70,7 +77,8 @@ def make(
         sif.make, "made", json, model, photos, out,
         count=count, recipe=recipe, steps=steps, seed=seed, key=key, prompts=prompts, min_tokens=min_tokens,
         controls=control or [], settings=o.assignments("--setting", setting),
-        processor=o.assignments("--processor", processor), batch=batch,
+        processor=o.assignments("--processor", processor), pairs=pairs,
+        batch=batch, workers=workers, ray=ray, gpus=gpus,
     )  # fmt: skip
 
 
@@ -195,6 +203,9 @@ def stress(
     ] = None,
     paraphrase_prompt: Annotated[str | None, Option(metavar="TEXT", help="The request, with {text} in it.")] = None,
     api_key_env: o.ApiKeyEnv = None,
+    gate: o.Gate = None,
+    traffic: o.Traffic = None,
+    meaning: o.Meaning = None,
     seed: o.Seed = 0,
     json: o.Json = False,
 ) -> None:
@@ -203,6 +214,7 @@ def stress(
         sif.stress, "stress", json, set, under or [],
         samples=samples, figure=figure or set / "stress.png", source=source, paraphrase_model=paraphrase_model,
         paraphrase_prompt=paraphrase_prompt, access=Access(api_key_env), seed=seed,
+        gates=o.gates(gate), traffic=traffic, meaning=meaning,
     )  # fmt: skip
 
 
@@ -227,6 +239,83 @@ def modify(
     )  # fmt: skip
 
 
+@app.command()
+def guard(
+    upstream: Annotated[str, Argument(metavar="UPSTREAM", help="A hub id, a folder, or a server's base URL.")],
+    reference: o.Reference = None,
+    port: Annotated[int, Option(metavar="P", help="Where to listen.")] = 8000,
+    host: Annotated[str, Option(metavar="ADDRESS", help="The guard asks for no key.")] = "127.0.0.1",
+    gate: o.Gate = None,
+    traffic: o.Traffic = None,
+    meaning: o.Meaning = None,
+    processor: o.Processor = None,
+    model: o.Model = None,
+    api_key_env: o.ApiKeyEnv = None,
+    header: o.Header = None,
+    body: o.Body = None,
+    drop: o.Drop = None,
+    concurrency: o.Concurrency = Access.concurrency,
+) -> None:
+    """Serve a model behind a thief's filter (SDA)."""
+    from sif.cli.terminal import say, showing_progress
+
+    with ExitStack() as held:
+        with showing_progress() as progress:
+            serving = sif.guard(
+                upstream, reference=reference, port=port, host=host, model=model, gates=o.gates(gate), traffic=traffic,
+                meaning=meaning, processor=o.assignments("--processor", processor),
+                access=o.access(api_key_env, header, body, drop, concurrency), progress=progress,
+            )  # fmt: skip
+            running = held.enter_context(serving)
+        signal.signal(signal.SIGTERM, signal.default_int_handler)
+        with suppress(KeyboardInterrupt):
+            print(f"Serving at {running.url}", flush=True)
+            threading.Event().wait()
+    say(f"Replaced {running.filter.replaced} of {running.filter.served} answers.")
+
+
+@app.command()
+def bench(
+    study: Annotated[
+        str,
+        Argument(
+            metavar="STUDY",
+            help="perplexity, modifications, sda, variations, reliability, rfo, weights, noise or budget.",
+        ),
+    ],
+    out: Annotated[Path, Option(metavar="DIR", help="Studies share what they keep here.")],
+    plan: Annotated[Path | None, Option(metavar="FILE.toml", help="The options below override it.")] = None,
+    quick: Annotated[bool, Option("--quick", help="Try the study on tiny random models.")] = False,
+    model: Annotated[str | None, Option("--model", metavar="MODEL", help="A hub id or a folder.")] = None,
+    photos: Annotated[Path | None, Option(metavar="DIR", help="To make triggers from.")] = None,
+    prompts: Annotated[Path | None, Option(metavar="FILE", help="One a line.")] = None,
+    method: Annotated[list[str] | None, Option(metavar="RECIPE", help="Repeatable. [default: the study's]")] = None,
+    suspect: Annotated[list[str] | None, Option(metavar="CONDITION", help="As in `sif stress`. Repeatable.")] = None,
+    control: Annotated[list[str] | None, Option(metavar="MODEL", help="An unrelated model. Repeatable.")] = None,
+    count: Annotated[int | None, Option(metavar="N", help="Triggers in a set. [default: 200]")] = None,
+    steps: Annotated[int | None, Option(metavar="N", help="For every method. [default: each one's own]")] = None,
+    repeats: Annotated[int | None, Option(metavar="N", help="Runs, for a mean and a spread. [default: 1]")] = None,
+    setting: Annotated[list[str] | None, Option(metavar="RECIPE.KEY=VALUE", help="A method's setting.")] = None,
+    reference: o.Reference = None,
+    traffic: o.Traffic = None,
+    judge: Annotated[str | None, Option(metavar="URL", help="A server to judge with. It sees the triggers.")] = None,
+    judge_model: o.Model = None,
+    api_key_env: o.ApiKeyEnv = None,
+    processor: o.Processor = None,
+    workers: o.Workers = None,
+    ray: o.Ray = None,
+    json: o.Json = False,
+) -> None:
+    """Rerun one of the paper's tables, on any model."""
+    _run(
+        sif.bench, "bench", json, study, out,
+        plan=plan, quick=quick, model=model, photos=photos, prompts=prompts, methods=method, controls=control,
+        suspects={name: name for name in suspect or []}, count=count, steps=steps, repeats=repeats,
+        settings=o.by_recipe(setting), reference=reference, traffic=traffic, judge=judge, judge_model=judge_model,
+        judge_key_env=api_key_env, processor=o.assignments("--processor", processor), workers=workers, ray=ray,
+    )  # fmt: skip
+
+
 @app.callback()
 def _prepare() -> None:
     from sif.cli.terminal import Notes
@@ -236,11 +325,16 @@ def _prepare() -> None:
     logging.getLogger("bitsandbytes").setLevel(logging.ERROR)
     os.environ.setdefault("TRANSFORMERS_VERBOSITY", "error")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
-    if platform.libc_ver()[0] == "glibc":  # keep freed memory: mapping it afresh is a seventh of a CPU step
-        for parameter, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1)):
-            ctypes.CDLL(None).mallopt(parameter, value)
+    keep_freed_memory()
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+
+
+def keep_freed_memory() -> None:
+    """Mapping it afresh is a seventh of a CPU step. This holds for the whole process, so the library leaves it."""
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, value in ((M_MMAP_MAX, 0), (M_TRIM_THRESHOLD, 2**31 - 1)):
+            ctypes.CDLL(None).mallopt(parameter, value)
 
 
 def main() -> None:

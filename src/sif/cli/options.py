@@ -28,6 +28,19 @@ Pace = Annotated[float, Option(metavar="SECONDS", help="Ask one at a time, at ra
 Timeout = Annotated[float, Option(metavar="SECONDS", help="The longest wait for one reply.")]
 Attempts = Annotated[int, Option(metavar="N", help="Tries for each query.")]
 
+Gate = Annotated[
+    list[str] | None, Option(metavar="NAME[=THRESHOLD]", help="perplexity, overlap, meaning or length. Repeatable.")
+]
+Traffic = Annotated[Path | None, Option(metavar="PATH", help="Benign queries: a table, or a folder of photos.")]
+Meaning = Annotated[str | None, Option(metavar="MODEL", help="Embeds sentences. [default: all-MiniLM-L6-v2]")]
+Reference = Annotated[str | None, Option(metavar="MODEL", help="The attack's own model. [default: InternVL3-1B]")]
+Workers = Annotated[int | None, Option(metavar="N", help="Processes that make triggers, each with its own GPU.")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run them on this Ray cluster.")]
+
+
+def gates(items: list[str] | None) -> dict[str, Any]:
+    return assignments("--gate", [item if "=" in item else f"{item}=null" for item in items or []])
+
 
 def assignments(option: str, items: list[str] | None) -> dict[str, Any]:
     """KEY=VALUE items. A value is JSON, or else text."""
@@ -40,12 +53,23 @@ def assignments(option: str, items: list[str] | None) -> dict[str, Any]:
     return values
 
 
+def by_recipe(items: list[str] | None) -> dict[str, dict[str, Any]]:
+    settings: dict[str, dict[str, Any]] = {}
+    for dotted, value in assignments("--setting", items).items():
+        recipe, _, name = dotted.partition(".")
+        if not name:
+            raise InputError("--setting takes RECIPE.KEY=VALUE, such as pla.steps=100.")
+        settings.setdefault(recipe, {})[name] = value
+    return settings
+
+
 def access(
     api_key_env: str | None, header: list[str] | None, body: list[str] | None, drop: list[str] | None,
-    concurrency: int, rate: float, pace: float, timeout: float, attempts: int,
+    *pressure: Any,
 ) -> Access:  # fmt: skip
+    """`pressure` is the concurrency, the rate, the pace, the timeout and the attempts, or the first of them."""
     headers, fields = _pairs("--header", header, ":", "'NAME: VALUE'"), assignments("--body", body)
-    return Access(api_key_env, headers, fields, tuple(drop or ()), concurrency, rate, pace, timeout, attempts)
+    return Access(api_key_env, headers, fields, tuple(drop or ()), *pressure)
 
 
 def _pairs(option: str, items: list[str] | None, separator: str, shape: str) -> dict[str, str]:

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from sif.commands.summary import Made
     from sif.evidence.verdict import Verdict
     from sif.evidence.watermark import Score
+    from sif.studies.bench import Benched
 
 MEANINGS = {
     "derived": "The suspect shares the source's lineage. This does not show who copied whom, and is not legal proof.",
@@ -59,10 +60,10 @@ def made(result: "Made") -> None:
             (
                 each.id,
                 each.photo,
-                each.green,
-                each.distinct,
+                "-" if each.green is None else each.green,
+                "-" if each.distinct is None else each.distinct,
                 "yes" if each.hit else "no",
-                f"{each.z:.1f}",
+                "-" if each.z is None else f"{each.z:.1f}",
                 each.steps,
                 each.flaw or "",
             )
@@ -76,7 +77,8 @@ def made(result: "Made") -> None:
 def verdict(result: "Verdict") -> None:
     line(f"Verdict: {result.verdict}", "bold")
     fmr = "" if result.fmr is None else f"; the paper's FMR {result.fmr:.2f}"
-    line(f"{result.hits} hits in {result.queries} answers; p_bound {result.p_bound:.2g}, alpha {result.alpha:g}{fmr}.")
+    bound = "" if result.p_bound is None else f"; p_bound {result.p_bound:.2g}, alpha {result.alpha:g}"
+    line(f"{result.hits} hits in {result.queries} answers{bound}{fmr}.")
     line(MEANINGS[result.verdict])
     bullets(result.reasons)
     line(f"Run: {result.run}")
@@ -124,6 +126,10 @@ def stress(result: "Stress") -> None:
         ),
     )
     line(f"\nAn innocent model is allowed a hit rate of {result.pi0:.2f}. Figure: {result.figure}")
+
+
+def bench(result: "Benched") -> None:
+    line(f"{result.markdown}\nWrote {result.page}, {result.figure} and {len(result.records)} records.")
 
 
 def demo(result: "Demo") -> None:

@@ -50,7 +50,10 @@ def audit(run: StrPath, *, seal: str | None = None, tsa_cert: StrPath | None = N
 def audit_run(run: Run, published: str | None = None, roots: Sequence[Certificate] = ()) -> Audit:
     case, used = run.case, run.verdict.queries
     seals = case.evidence.seals
-    problems = [*dict.fromkeys(breach for seal in seals for breach in breaches(case, seal)), *key_dependence(case)]
+    problems = [
+        *dict.fromkeys(breach for seal in seals for breach in breaches(case, seal)),
+        *(key_dependence(case) if case.has_bound else ()),
+    ]
     notes = []
     if published is not None:
         seals = [seal for seal in seals if seal.digest == published.strip().lower()]

@@ -53,7 +53,11 @@ def add_control(fingerprints: FingerprintSet, who: Identity, responder: Responde
     folder, total = fingerprints.control_folder(who), len(fingerprints.triggers)
     with locked(folder, f"{who.label} is being calibrated already: wait for that to end."):
         started = (folder / HEADER).exists()
-        transcript = Transcript.open(folder) if started else Transcript.start(folder, fingerprints.manifest.id, who)
+        transcript = (
+            Transcript.open(folder)
+            if started
+            else Transcript.start(folder, fingerprints.manifest.id, fingerprints.manifest.format, who)
+        )
         for done, _ in enumerate(question(fingerprints, responder, transcript), 1):
             progress("Asking the control", done, total)
     case = fingerprints.case()
@@ -63,11 +67,11 @@ def add_control(fingerprints: FingerprintSet, who: Identity, responder: Responde
         log.warning(
             "%s answered only the first %d triggers in a row, and is a control for those alone.", who.label, len(scores)
         )
-    if all_alike(scores, [trigger.prompt for trigger in fingerprints.triggers[: len(scores)]]):
+    if case.has_bound and all_alike(scores, [trigger.prompt for trigger in fingerprints.triggers[: len(scores)]]):
         log.warning("The answers of %s are all alike: check that it receives the images.", who.label)
     if not counts:
         log.warning("%s does not count as a control: most of its answers are too short to use. Add another.", who.label)
-    elif CONTROL_MARGIN * hits > FLOOR * len(scores):
+    elif case.has_bound and CONTROL_MARGIN * hits > FLOOR * len(scores):
         log.warning(
             "%s hits %d of %d triggers, so an innocent model is now allowed %.0f%%. If it is in truth a copy of the "
             "source, delete %s. If it is unrelated it must stay: these triggers steer other models too.",

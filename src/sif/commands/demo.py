@@ -23,7 +23,7 @@ SOURCE = "HuggingFaceTB/SmolVLM-256M-Instruct"
 CONTROL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 ONE_TILE = {"do_image_splitting": False, "size.longest_edge": 512}
 PHOTOS = Path(__file__).parent.parent / "data" / "photos"
-SETTINGS = {"steps": 40, "extra_rounds": 6}  # short rounds, until each trigger hits
+SETTINGS = {"steps": 40, "extra_rounds": 6, "vision_noise": 0.05, "text_noise": 0.03}  # short, easy rounds
 FEWEST = 8
 
 
@@ -71,7 +71,9 @@ def demo(out: StrPath = "sif-demo", *, progress: Progress = silent) -> Demo:
         for index, each in enumerate(made.triggers)
     ]
     write_whole(folder / "contact-sheet.png", encode(contact_sheet(pairs)))
-    shown = max(range(len(pairs)), key=lambda index: (made.triggers[index].flaw is None, source.triggers[index].green))
+    shown = max(
+        range(len(pairs)), key=lambda index: (made.triggers[index].flaw is None, source.triggers[index].green or 0)
+    )
     trigger, case = fingerprints.triggers[shown], fingerprints.case()
     plain, steered = (
         case.score([answer], shown)[0] for answer in (trigger.plain_answer, source.triggers[shown].answer)

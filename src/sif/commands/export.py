@@ -15,6 +15,7 @@ def export(set: StrPath, out: StrPath) -> Path:
     if path.exists() and not sheet.startswith(read_bytes(path)):
         raise InputError(f"{path} may hold answers, and is never overwritten: choose another --out.")
     for trigger in fingerprints.triggers:
-        write_whole(path.parent / "images" / image_name(trigger), fingerprints.image(trigger.index), durable=False)
+        if image := fingerprints.image(trigger.index):
+            write_whole(path.parent / "images" / image_name(trigger), image, durable=False)
     write_whole(path, sheet)
     return path

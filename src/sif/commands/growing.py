@@ -1,85 +1,107 @@
-"""Turning screened photos into stored triggers, a batch at a time."""
+"""Turning orders into stored triggers, a batch at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
 
-from sif.asking.responder import Query
-from sif.commands.screening import Screening, at_trigger_size, screening_path
+from PIL import Image
+
+from sif.asking.responder import ANSWER_TOKENS, Query
+from sif.commands.crew import Crew
+from sif.commands.screening import at_trigger_size, screening_path
 from sif.evidence.fingerprints import FingerprintSet, Trigger
 from sif.evidence.watermark import Watermark
 from sif.files import sha256
-from sif.local.batches import in_batches
 from sif.local.checkpoint import seeded
-from sif.local.responder import CPU_TILES, LocalResponder
+from sif.local.responder import LocalResponder
 from sif.local.vlm import VLM
 from sif.methods import safd, sparse
+from sif.methods.baselines import images, proflingo
+from sif.methods.baselines.aim import Aim
 from sif.methods.search import Found, Task, Tick
-from sif.photos import Photo, encode
+from sif.photos import encode
 from sif.progress import Progress
-from sif.recipes import DefaultRecipe, PaperRecipe, Recipe
+from sif.recipes import Recipe
+from sif.recipes.baselines import Baseline, Ordinary, ProFLingo
+from sif.recipes.watermarks import DefaultRecipe, PaperRecipe
+from sif.targets import Target
 
-Planned = tuple[int, tuple[Photo, Screening]]
+
+@dataclass(frozen=True)
+class Order:
+    """All that is needed to make one trigger. It holds that trigger's key, and no other."""
+
+    index: int
+    name: str  # of the photo; empty for a trigger of text alone
+    digest: str
+    photo: Image.Image | None
+    prompt: str
+    goal: Watermark | Target
+    plain_answers: Sequence[str] = ("",)
 
 
-def search(vlm: VLM, recipe: Recipe, tasks: Sequence[Task], tick: Tick) -> list[Found]:
-    if isinstance(recipe, PaperRecipe):
-        return safd.search(vlm, recipe, tasks, tick)
-    assert isinstance(recipe, DefaultRecipe)
-    return sparse.search(vlm, recipe, tasks, tick)
+def search(vlm: VLM, recipe: Recipe, orders: Sequence[Order], tick: Tick) -> list[Found]:
+    tasks, aims = [], []
+    for order in orders:
+        photo = at_trigger_size(vlm, order.photo) if order.photo else None
+        if isinstance(order.goal, Target):
+            aims.append(Aim(photo, order.prompt, order.goal))
+        elif photo:
+            tasks.append(Task(photo, order.prompt, order.plain_answers, order.goal))
+    match recipe:
+        case DefaultRecipe():
+            return sparse.search(vlm, recipe, tasks, tick)
+        case PaperRecipe():
+            return safd.search(vlm, recipe, tasks, tick)
+        case Ordinary():
+            return images.search(vlm, recipe, aims, tick)
+        case ProFLingo():
+            return proflingo.search(vlm, recipe, aims, tick)
+    return [Found(None, recipe.steps) for _ in orders]  # an instruction's work is in the weights
+
+
+def fulfil(recipe: Recipe, seed: int, vlm: VLM, orders: list[Order], tick: Tick) -> list[tuple[Trigger, bytes]]:
+    """Each order's record and image file."""
+    with seeded(seed, orders[0].index):
+        founds = search(vlm, recipe, orders, tick)
+    max_tokens = recipe.max_tokens if isinstance(recipe, Baseline) else ANSWER_TOKENS
+    queries = [
+        Query(
+            order.index,
+            found.prompt or order.prompt,
+            encode(found.image) if found.image else b"",
+            max_tokens=max_tokens,
+        )
+        for order, found in zip(orders, founds, strict=True)
+    ]
+    answers = {reply.index: reply.text or "" for reply in LocalResponder(vlm, len(queries)).answer(queries)}
+    return [
+        (
+            Trigger(
+                index=order.index,
+                photo=order.name,
+                photo_digest=order.digest,
+                image=sha256(query.image),
+                prompt=query.prompt,
+                uncounted=sorted(order.goal.uncounted) if isinstance(order.goal, Watermark) else [],
+                target=order.goal if isinstance(order.goal, Target) else None,
+                plain_answer=order.plain_answers[0],
+                source_answer=answers[order.index],
+                steps=found.steps,
+                flaw=found.flaw,
+            ),
+            query.image,
+        )
+        for order, found, query in zip(orders, founds, queries, strict=True)
+    ]
 
 
 def grow(
-    vlm: VLM,
-    fingerprints: FingerprintSet,
-    recipe: Recipe,
-    screened: Sequence[tuple[Photo, Screening]],
-    batch: int,
-    progress: Progress,
+    crew: Crew, fingerprints: FingerprintSet, recipe: Recipe, orders: Iterable[Order], total: int, progress: Progress
 ) -> None:
-    """Every photo becomes a trigger, in order, however it scores: dropping one would select keys."""
-    first, rule = len(fingerprints.triggers), fingerprints.manifest.rule
-
-    def task(index: int, photo: Photo, screening: Screening) -> Task:
-        assert screening.prompt is not None
-        usual = (
-            {token for answer in screening.answers for token in vlm.tokenize(answer)}
-            if rule.counts == "words"
-            else set()
-        )
-        watermark = Watermark(fingerprints.key(index, photo.digest), rule.gamma, rule.counts, frozenset(usual))
-        return Task(at_trigger_size(vlm, photo), screening.prompt, screening.answers, watermark)
-
-    def work(planned: list[Planned]) -> list[tuple[Trigger, bytes]]:
-        start, tasks = planned[0][0], [task(index, *item) for index, item in planned]
-
-        def tick(share: float) -> None:
-            progress("Making triggers", start - first + 0.95 * share * len(tasks), len(screened))
-
-        with seeded(fingerprints.manifest.making.seed, start):
-            founds = search(vlm, recipe, tasks, tick)
-        files = [encode(found.image) for found in founds]
-        queries = [Query(row, task.prompt, files[row]) for row, task in enumerate(tasks)]
-        answers = {reply.index: reply.text or "" for reply in LocalResponder(vlm).answer(queries)}
-        return [
-            (
-                Trigger(
-                    index=index,
-                    photo=photo.name,
-                    photo_digest=photo.digest,
-                    image=sha256(files[row]),
-                    prompt=tasks[row].prompt,
-                    uncounted=sorted(tasks[row].watermark.uncounted),
-                    plain_answer=screening.answers[0],
-                    source_answer=answers[row],
-                    steps=founds[row].steps,
-                    flaw=founds[row].flaw,
-                ),
-                files[row],
-            )
-            for row, (index, (photo, screening)) in enumerate(planned)
-        ]
-
-    progress("Making triggers", 0, len(screened))
-    for trigger, png in in_batches(enumerate(screened, first), vlm.batch_that_fits(batch, CPU_TILES), work):
+    """Every order becomes a trigger, in order, however it scores: dropping one would select keys."""
+    job = partial(fulfil, recipe, fingerprints.manifest.making.seed)
+    progress("Making triggers", 0, total)
+    for trigger, png in crew.map(job, orders, total, lambda done: progress("Making triggers", done, total)):
         fingerprints.add(trigger, png)
-        screening_path(fingerprints, screened[trigger.index - first][0]).unlink()
-        progress("Making triggers", trigger.index + 1 - first, len(screened))
+        screening_path(fingerprints, trigger.photo_digest).unlink(missing_ok=True)

@@ -2,14 +2,13 @@
 
 import logging
 import os
-import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from sif.changes import TRAINING, Change, Training
 from sif.errors import InputError, require_extra
-from sif.files import PARTIAL, StrPath
+from sif.files import StrPath
 from sif.progress import Progress, silent
 
 log = logging.getLogger(__name__)
@@ -36,12 +35,12 @@ def modify(
         raise InputError("--data, --train-vision, --setting and --processor are for finetune and lora: leave them out.")
     if folder.is_file() or any(folder.glob("*")):
         raise InputError(f"{out} is not empty, and is never overwritten: choose another --out.")
-    from sif.local.checkpoint import seeded
+    from sif.local.checkpoint import save_checkpoint, seeded
     from sif.local.modify import load_changed, load_unquantised
     from sif.local.vlm import VLM
 
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with seeded(seed), tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder.parent) as scratch:
+    with seeded(seed):
         if data is None:
             changed, its_processor = load_changed(os.fspath(model), parsed)
         else:
@@ -55,7 +54,5 @@ def modify(
             changed, its_processor = load_unquantised(os.fspath(model), dtype="auto")
             vlm = VLM(changed, its_processor, processor)
             finetune(vlm, examples, training, parsed.kind == "lora", train_vision, progress)
-        for part in (changed, its_processor):
-            part.save_pretrained(Path(scratch) / "model")
-        (Path(scratch) / "model").replace(folder)
+    save_checkpoint(changed, its_processor, folder)
     return Path(out)

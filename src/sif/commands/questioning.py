@@ -6,10 +6,10 @@ from contextlib import closing
 from typing import Any
 
 from sif.asking.access import Access
-from sif.asking.responder import Query, Responder
+from sif.asking.responder import ANSWER_TOKENS, Query, Responder
 from sif.errors import InputError, require_extra
 from sif.evidence.fingerprints import FingerprintSet
-from sif.evidence.records import Identity
+from sif.evidence.records import Identity, TargetRule
 from sif.evidence.transcript import Transcript
 from sif.files import StrPath
 
@@ -25,6 +25,7 @@ def open_responder(
     access: Access | None,
     *,
     known_only: bool = False,
+    batch: int | None = None,
 ) -> tuple[Identity, Responder]:
     name = os.fspath(name)
     if is_url(name):
@@ -37,15 +38,17 @@ def open_responder(
     if model or access not in (None, Access()):
         raise InputError("--model and the request options are for servers: begin the URL with http:// or https://.")
     require_extra("local", "A local model")
-    from sif.local.responder import LocalResponder
+    from sif.local.responder import BATCH, LocalResponder
     from sif.local.vlm import VLM
 
     vlm = VLM.load(name, processor, known_only=known_only)
-    return vlm.identity(name), LocalResponder(vlm)
+    return vlm.identity(name), LocalResponder(vlm, batch or BATCH)
 
 
 def query_for(fingerprints: FingerprintSet, index: int) -> Query:
-    return Query(index, fingerprints.triggers[index].prompt, fingerprints.image(index))
+    rule = fingerprints.manifest.rule
+    max_tokens = rule.max_tokens if isinstance(rule, TargetRule) else ANSWER_TOKENS
+    return Query(index, fingerprints.triggers[index].prompt, fingerprints.image(index), max_tokens=max_tokens)
 
 
 def question(

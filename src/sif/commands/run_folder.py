@@ -40,7 +40,9 @@ def held_transcript(
             transcript.check_against([trigger.image for trigger in fingerprints.triggers])
             log.info("Resuming %s, which holds %d answers.", folder, len(transcript.answers))
         else:
-            transcript = Transcript.start(folder, fingerprints.manifest.id, who, seen.count)
+            transcript = Transcript.start(
+                folder, fingerprints.manifest.id, fingerprints.manifest.format, who, seen.count
+            )
             if seen.earlier:
                 log.warning(
                     "This repeats an earlier test: %s has already seen the first %d triggers, last on %s.",

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 
 from sif.asking.conditions import ALTERATIONS, SAMPLING_SETTINGS, Alteration, parse_alteration
 from sif.changes import KINDS, TRAINING, Change
+from sif.commands.attack import REFERENCE
 from sif.errors import InputError
 
-NAMES = ("source", "shipped", "model", "sampling", "paraphrase", *KINDS, *ALTERATIONS)
+NAMES = ("source", "shipped", "model", "sampling", "paraphrase", "sda", *KINDS, *ALTERATIONS)
 PARAPHRASER = "google/flan-t5-base"
 USUAL = (
     *("source", "jpeg:85", "webp:85", "resize:224", "crop:0.01", "blur:1", "uniform:0.04", "gaussian:0.02"),
@@ -25,6 +26,7 @@ class Scenario:
     shipped: bool = False  # without the processor settings that the set was made with
     alterations: list[Alteration] = field(default_factory=list)
     paraphraser: str | None = None
+    reference: str | None = None  # of the Semantic Divergence Attack
 
     @property
     def suspect(self) -> tuple[str | None, tuple[str, ...], bool]:
@@ -59,6 +61,8 @@ def _parse(parts: Sequence[str]) -> Scenario:
             scenario.model = value
         elif name == "paraphrase":
             scenario.paraphraser = value or PARAPHRASER
+        elif name == "sda":
+            scenario.reference = value or REFERENCE
         elif name in ("source", "shipped") and not value:
             scenario.shipped |= name == "shipped"
         else:

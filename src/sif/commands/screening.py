@@ -3,21 +3,22 @@
 import logging
 import random
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
 from PIL import Image
 
 from sif.asking.responder import ANSWER_TOKENS
+from sif.commands.crew import Crew
 from sif.evidence.fingerprints import FingerprintSet
 from sif.files import Record, sha256
-from sif.local.batches import in_batches
 from sif.local.checkpoint import seeded
-from sif.local.responder import CPU_TILES
 from sif.local.vlm import VLM
+from sif.methods.search import Tick
 from sif.photos import Photo, load_photo, resized
 from sif.progress import Progress
-from sif.recipes import Recipe
+from sif.recipes.watermarks import WatermarkRecipe
 
 log = logging.getLogger(__name__)
 
@@ -30,40 +31,34 @@ class Screening(Record):
     answers: list[str]  # to the plain photo: greedy, then sampled
 
 
-def at_trigger_size(vlm: VLM, photo: Photo) -> Image.Image:
-    image = load_photo(photo.path)
-    return resized(image, vlm.trigger_size(image.size))
+def at_trigger_size(vlm: VLM, photo: Image.Image) -> Image.Image:
+    return resized(photo, vlm.trigger_size(photo.size))
 
 
-def screening_path(fingerprints: FingerprintSet, photo: Photo) -> Path:
-    return fingerprints.folder / "screened" / f"{sha256((fingerprints.manifest.id + photo.digest).encode())[:24]}.json"
+def screening_path(fingerprints: FingerprintSet, photo_digest: str) -> Path:
+    return fingerprints.folder / "screened" / f"{sha256((fingerprints.manifest.id + photo_digest).encode())[:24]}.json"
 
 
 def screen(
-    vlm: VLM,
+    crew: Crew,
     fingerprints: FingerprintSet,
-    recipe: Recipe,
+    recipe: WatermarkRecipe,
     photos: Iterator[Photo],
     wanted: int,
-    batch: int,
     progress: Progress,
 ) -> list[tuple[Photo, Screening]]:
     """The first `wanted` photos that the source describes at length. Results are stored, so a rerun skips the work."""
     making = fingerprints.manifest.making
-
-    def work(photos: list[Photo]) -> list[Photo]:
-        with seeded(making.seed, photos[0].digest):
-            for photo, screening in zip(photos, _screen(vlm, recipe, photos, making.prompts, making.seed), strict=True):
-                screening.save(screening_path(fingerprints, photo))
-        return photos
-
+    job = partial(screen_batch, recipe, making.prompts, making.seed)
     passed: list[tuple[Photo, Screening]] = []
-    while some := list(islice(photos, min(batch, wanted - len(passed)))):
+    while some := list(islice(photos, min(crew.capacity, wanted - len(passed)))):
         progress("Reading the photos", len(passed), wanted)
-        new = [photo for photo in some if not screening_path(fingerprints, photo).exists()]
-        list(in_batches(new, vlm.batch_that_fits(batch, CPU_TILES), work))
+        new = [photo for photo in some if not screening_path(fingerprints, photo.digest).exists()]
+        loaded = ((photo.digest, load_photo(photo.path)) for photo in new)
+        for photo, screening in zip(new, crew.map(job, loaded, len(new), lambda _: None), strict=True):
+            screening.save(screening_path(fingerprints, photo.digest))
         for photo in some:
-            screening = Screening.load(screening_path(fingerprints, photo))
+            screening = Screening.load(screening_path(fingerprints, photo.digest))
             if screening.prompt is None:
                 log.warning("Skipped %s: the model's answers to it are under %d tokens.", photo.name, recipe.min_tokens)
             else:
@@ -72,15 +67,20 @@ def screen(
     return passed
 
 
-def _screen(vlm: VLM, recipe: Recipe, photos: Sequence[Photo], prompts: Sequence[str], seed: int) -> list[Screening]:
-    images = [at_trigger_size(vlm, photo) for photo in photos]
-    tries = [
-        random.Random(f"{seed} {photo.digest}").sample(prompts, min(PROMPT_TRIES, len(prompts))) for photo in photos
-    ]
+def screen_batch(
+    recipe: WatermarkRecipe, prompts: Sequence[str], seed: int, vlm: VLM, photos: list[tuple[str, Image.Image]], _: Tick
+) -> list[Screening]:
+    """Each photo comes with its digest."""
+    tries = [random.Random(f"{seed} {digest}").sample(prompts, min(PROMPT_TRIES, len(prompts))) for digest, _ in photos]
+    with seeded(seed, photos[0][0]):
+        return _screen(vlm, recipe, [at_trigger_size(vlm, photo) for _, photo in photos], tries)
+
+
+def _screen(vlm: VLM, recipe: WatermarkRecipe, images: list[Image.Image], tries: list[list[str]]) -> list[Screening]:
     chosen: dict[int, str] = {}
-    answers: list[list[str]] = [[] for _ in photos]
+    answers: list[list[str]] = [[] for _ in images]
     for attempt in range(len(tries[0])):
-        if rows := [row for row in range(len(photos)) if row not in chosen]:
+        if rows := [row for row in range(len(images)) if row not in chosen]:
             inputs = vlm.encode([tries[row][attempt] for row in rows], [images[row] for row in rows])
             for row, answer in zip(rows, vlm.generate(inputs, max(ANSWER_TOKENS, recipe.min_tokens)), strict=True):
                 if len(answer) >= recipe.min_tokens:
@@ -90,4 +90,4 @@ def _screen(vlm: VLM, recipe: Recipe, photos: Sequence[Photo], prompts: Sequence
         sampled = iter(vlm.decode(vlm.generate(inputs, ANSWER_TOKENS, temperature=USUAL_TEMPERATURE, samples=samples)))
         for row in chosen:
             answers[row] += islice(sampled, samples)
-    return [Screening(prompt=chosen.get(row), answers=answers[row]) for row in range(len(photos))]
+    return [Screening(prompt=chosen.get(row), answers=answers[row]) for row in range(len(images))]

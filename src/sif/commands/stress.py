@@ -3,8 +3,7 @@
 import logging
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -12,23 +11,24 @@ from typing import Any
 from pydantic import BaseModel
 
 from sif.asking.access import Access
-from sif.asking.conditions import PARAPHRASE_PROMPT, Altered, Paraphrased
+from sif.asking.conditions import PARAPHRASE_PROMPT
+from sif.asking.gates import Gates
 from sif.asking.responder import Responder
-from sif.commands.modify import modify
-from sif.commands.questioning import is_url, query_for
-from sif.commands.scenarios import Scenario, parse_scenarios
+from sif.commands.attack import MEANING, Attack
+from sif.commands.questioning import query_for
+from sif.commands.scenarios import parse_scenarios
+from sif.commands.staging import Stage, open_suspect
 from sif.errors import InputError, require_extra
 from sif.evidence.case import Case
 from sif.evidence.fingerprints import FingerprintSet
 from sif.evidence.rates import wilson_interval
-from sif.evidence.verdict import ALPHA, Outcome, matching_rate
+from sif.evidence.verdict import ALPHA, Outcome
 from sif.files import StrPath, write_whole
 from sif.progress import Progress, silent
 
 log = logging.getLogger(__name__)
 
 SAMPLE_TEMPERATURE = 0.7
-BATCH = 16
 MAX_SAMPLES = 32
 
 
@@ -60,6 +60,9 @@ def stress(
     paraphrase_model: str | None = None,
     paraphrase_prompt: str | None = None,
     access: Access | None = None,
+    gates: Gates | None = None,
+    traffic: StrPath | None = None,
+    meaning: StrPath | None = None,
     seed: int = 0,
     progress: Progress = silent,
 ) -> Stress:
@@ -77,31 +80,39 @@ def stress(
     from sif.local.checkpoint import read_config, seeded
     from sif.showing.stress_figure import stress_figure
 
-    case, source = fingerprints.case(), os.fspath(source or fingerprints.manifest.making.source.name)
-    for name in {scenario.model or source for scenario in scenarios}:
+    guarded = any(scenario.reference for scenario in scenarios)
+    if not guarded and (gates or traffic):
+        raise InputError("--gate and --traffic are for the attack: add --under sda.")
+    attack = Attack(gates, traffic) if guarded else None
+    for name in {name for scenario in scenarios for name in (scenario.model, scenario.reference) if name}:
         read_config(name)
-    if any(scenario.model is None for scenario in scenarios):
-        _check_source(source, fingerprints)
-    names = {scenario.paraphraser for scenario in scenarios if scenario.paraphraser}
-    writers = {name: _writer(name, paraphrase_model, access) for name in names}
+    source = _source(fingerprints, source, any(scenario.model is None for scenario in scenarios))
+    case, overrides = fingerprints.case(), fingerprints.manifest.making.source.settings
+    stage = Stage(
+        source,
+        overrides,
+        paraphrase_model,
+        paraphrase_prompt,
+        access or Access(),
+        attack,
+        os.fspath(meaning or MEANING),
+        progress,
+    )
+    for name in {scenario.paraphraser for scenario in scenarios if scenario.paraphraser}:
+        stage.writer(name)
 
     results: dict[str, Survival] = {}
     for suspect in dict.fromkeys(scenario.suspect for scenario in scenarios):
         alike = [scenario for scenario in scenarios if scenario.suspect == suspect]
-        with _suspect(alike[0], source, fingerprints.manifest.making.source.settings, seed) as model:
+        with tempfile.TemporaryDirectory() as scratch:
+            model = open_suspect(alike[0], source, overrides, seed, Path(scratch))
             for scenario in alike:
                 progress("Stressing", len(results), len(scenarios))
-                responder = model
-                for alter in reversed(scenario.alterations):
-                    responder = Altered(responder, alter)
-                if scenario.paraphraser:
-                    responder = Paraphrased(responder, writers[scenario.paraphraser], paraphrase_prompt)
                 with seeded(seed, scenario.name):
-                    result = results[scenario.name] = measure(fingerprints, case, responder, scenario.name, samples)
-                log.info(
-                    "%s: %d hits in %d answers, %s.", result.condition, result.hits, result.answers, result.verdict
-                )
-            del model, responder  # the next one needs the memory
+                    result = measure(fingerprints, case, stage.wrapped(model, scenario), scenario.name, samples)
+                results[scenario.name] = result
+                log.info("%s: %d hits in %d answers, %s.", scenario.name, result.hits, result.answers, result.verdict)
+            del model  # the next one needs the memory
     ordered = [results[scenario.name] for scenario in scenarios]
     if figure is not None:
         rows = [(each.condition, each.hit_rate, each.interval, str(each.verdict)) for each in ordered]
@@ -126,38 +137,23 @@ def measure(fingerprints: FingerprintSet, case: Case, responder: Responder, name
         answers=answers,
         hit_rate=hits / answers,
         interval=wilson_interval(hits, answers),
-        fmr=matching_rate(rounds[0], case.counting_controls),
+        fmr=case.fmr(rounds[0]),
         verdict=case.decide(rounds[0], ALPHA).verdict,
         queries=queries,
         texts=texts,
     )
 
 
-def _check_source(name: str, fingerprints: FingerprintSet) -> None:
-    from sif.local.checkpoint import identify, load_checkpoint
+def _source(fingerprints: FingerprintSet, given: StrPath | None, is_asked: bool) -> str:
+    """Where the set's source is. If it will be asked, it must have the weights that the set was made for."""
+    from sif.local.checkpoint import fetch, identify
 
-    load_checkpoint(name)  # fetches the weights
-    if identify(name)[1] != fingerprints.manifest.making.source.weights:
-        raise InputError(f"{name} does not have the weights that the set was made for: name those with --source.")
-
-
-def _writer(name: str, model: str | None, access: Access | None) -> Responder:
-    from sif.asking.endpoint import Endpoint
-    from sif.local.writer import Writer
-
-    if is_url(name) and not model:
-        raise InputError("A server needs the name of the model to paraphrase with: add --paraphrase-model NAME.")
-    return Endpoint(name, model, access or Access()) if is_url(name) else Writer(name)
-
-
-@contextmanager
-def _suspect(scenario: Scenario, source: str, overrides: Mapping[str, Any], seed: int) -> Iterator[Responder]:
-    """A changed model is saved and loaded again, as a thief's would be."""
-    from sif.local.responder import LocalResponder
-    from sif.local.vlm import VLM
-
-    with tempfile.TemporaryDirectory() as scratch:
-        name = scenario.model or source
-        for number, change in enumerate(scenario.changes):
-            name = str(modify(name, change, Path(scratch) / str(number), seed=seed))
-        yield LocalResponder(VLM.load(name, None if scenario.shipped else overrides, known_only=True), BATCH)
+    marked, made_for = fingerprints.marked_model, fingerprints.manifest.making.source
+    if marked.exists() and given is None:
+        return str(marked)
+    name = os.fspath(given or made_for.name)
+    if is_asked:
+        fetch(name)
+        if identify(name)[1] != (identify(str(marked))[1] if marked.exists() else made_for.weights):
+            raise InputError(f"{name} does not have the weights that the set was made for: name those with --source.")
+    return name

@@ -5,7 +5,6 @@ from itertools import count
 
 from pydantic import BaseModel
 
-from sif.evidence.case import trigger_results
 from sif.evidence.fingerprints import FingerprintSet
 from sif.evidence.verdict import ALPHA, TriggerResult, hits_needed, log_evidence
 
@@ -29,8 +28,13 @@ def summarise(fingerprints: FingerprintSet) -> Made:
     tally = case.tally(ALPHA).extend(case.source_scores)
     triggers = [
         MadeTrigger(**dict(result), photo=trigger.photo, steps=trigger.steps, flaw=trigger.flaw)
-        for result, trigger in zip(trigger_results(case.source_scores), fingerprints.triggers, strict=True)
+        for result, trigger in zip(case.results(case.source_scores), fingerprints.triggers, strict=True)
     ]
+    if not case.has_bound:
+        advice = ["A baseline's set gives an FMR, and never `derived`."]
+        if fingerprints.marked_model.exists():
+            advice.append(f"Only the trained model in {fingerprints.marked_model} carries it: release that one.")
+        return Made(set=str(fingerprints.folder), hits=tally.hits, ready=False, advice=advice, triggers=triggers)
     advice = [] if tally.significant else [_why_not_derived(tally.hits, total, case.pi0)]
     if tally.controlled < total:
         advice.append(

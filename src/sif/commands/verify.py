@@ -51,7 +51,7 @@ def verify(
     if cover is not None:
         responder = _covered(fingerprints, who, responder, Path(cover), cover_ratio)
     tally, scores = case.tally(alpha), []
-    if who.kind != "sheet" and not tally.controlled:
+    if who.kind != "sheet" and case.has_bound and not tally.controlled:
         log.warning(
             "No usable control has answered this set, so the verdict cannot be `derived`: run `sif calibrate` first."
         )

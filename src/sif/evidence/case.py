@@ -6,15 +6,16 @@ from functools import cached_property
 
 from tokenizers import Tokenizer
 
-from sif.evidence.records import Control, Evidence, Mark
+from sif.errors import InputError
+from sif.evidence.records import Control, Evidence, Mark, Rule
 from sif.evidence.verdict import (
     Tally,
     TriggerResult,
     Verdict,
+    above_controls,
     control_counts,
     doubts,
     innocent_rate,
-    matching_rate,
     trigger_id,
 )
 from sif.evidence.watermark import Score, Watermark, score_answers
@@ -25,9 +26,19 @@ class Case:
     evidence: Evidence
     tokenizer: Tokenizer
 
+    @property
+    def has_bound(self) -> bool:
+        return isinstance(self.evidence.rule, Rule)
+
+    @property
+    def rule(self) -> Rule:
+        if not isinstance(self.evidence.rule, Rule):
+            raise InputError("A baseline gives no verdict to seal: use a set of the default recipe.")
+        return self.evidence.rule
+
     @cached_property
     def watermarks(self) -> list[Watermark]:
-        return [trigger.watermark(self.evidence.rule) for trigger in self.evidence.triggers]
+        return [trigger.watermark(self.rule) for trigger in self.evidence.triggers]
 
     def score(self, answers: Sequence[str], first: int = 0) -> list[Score]:
         """Scores of answers to consecutive triggers. An unanswered trigger is an empty answer, and so a miss."""
@@ -63,24 +74,44 @@ class Case:
         sealed = [control.marks for seal in self.evidence.seals for control in seal.controls]
         return innocent_rate([*self.control_marks, *sealed])
 
+    def matches(self, scores: Sequence[Score]) -> list[bool]:
+        return above_controls(scores, self.counting_controls)
+
+    def fmr(self, scores: Sequence[Score]) -> float | None:
+        """The paper's fingerprint matching rate."""
+        matches = self.matches(scores)
+        return sum(matches) / len(matches) if matches else None
+
+    def results(self, scores: Sequence[Score]) -> list[TriggerResult]:
+        return [
+            TriggerResult(
+                id=trigger_id(at),
+                answer=score.text,
+                green=score.green,
+                distinct=score.distinct,
+                hit=score.hit,
+                z=score.z,
+            )
+            for at, score in enumerate(scores)
+        ]
+
     def tally(self, alpha: float) -> Tally:
         return Tally(alpha, self.pi0, max(map(len, self.counting_controls), default=0))
 
     def decide(self, scores: Sequence[Score], alpha: float) -> Verdict:
         tally, asked = self.tally(alpha).extend(scores), len(scores)
         prompts = [trigger.prompt for trigger in self.evidence.triggers[:asked]]
-        gamma = self.evidence.rule.gamma
-        reasons = [] if tally.derived else doubts(tally, scores, prompts, self.source_scores[:asked], gamma)
+        reasons = [] if tally.derived else doubts(tally, scores, prompts, self.source_scores[:asked], self.rule.gamma)
         return Verdict(
             verdict="derived" if tally.derived else "inconclusive" if reasons else "no evidence",
             p_bound=tally.p_bound,
             queries=asked,
             hits=tally.hits,
             reasons=reasons,
-            fmr=matching_rate(scores, self.counting_controls),
+            fmr=self.fmr(scores),
             alpha=alpha,
             pi0=self.pi0,
-            triggers=trigger_results(scores),
+            triggers=self.results(scores),
         )
 
     def opening_only(self, count: int) -> Evidence:
@@ -90,12 +121,3 @@ class Case:
             for control, marks in zip(self.evidence.controls, self.control_marks, strict=True)
         ]
         return self.evidence.model_copy(update={"triggers": self.evidence.triggers[:count], "controls": controls})
-
-
-def trigger_results(scores: Sequence[Score]) -> list[TriggerResult]:
-    return [
-        TriggerResult(
-            id=trigger_id(at), answer=score.text, green=score.green, distinct=score.distinct, hit=score.hit, z=score.z
-        )
-        for at, score in enumerate(scores)
-    ]

@@ -12,15 +12,39 @@ from tokenizers import Tokenizer
 from sif.errors import InputError
 from sif.evidence.case import Case
 from sif.evidence.keys import KEY_BYTES, key_check, read_key
-from sif.evidence.records import Control, Digest, Evidence, Identity, Opened, Rule, Seal, Token, now
+from sif.evidence.records import (
+    AnyTarget,
+    Control,
+    Digest,
+    Evidence,
+    Identity,
+    Opened,
+    Rule,
+    Seal,
+    TargetRule,
+    Token,
+    now,
+)
+from sif.evidence.target_case import case_of
 from sif.evidence.transcript import HEADER, Transcript
 from sif.evidence.verdict import trigger_id
 from sif.evidence.watermark import load_tokenizer, trigger_key
-from sif.files import FORMAT, Record, StrPath, damaged, read_checked, sha256, visible_entries, write_whole
+from sif.files import (
+    BASELINE_FORMAT,
+    FORMAT,
+    Record,
+    StrPath,
+    damaged,
+    read_checked,
+    sha256,
+    visible_entries,
+    write_whole,
+)
 
 MANIFEST = "manifest.json"
 MASTER_KEY = "master.key"
 TOKENIZER = "tokenizer.json"
+NO_IMAGE = sha256(b"")
 MAX_TRIGGERS = 100_000
 
 
@@ -39,7 +63,7 @@ class Manifest(Record):
     id: str
     created: AwareDatetime
     key_check: Digest
-    rule: Rule
+    rule: Rule | TargetRule
     making: Making
 
 
@@ -54,6 +78,7 @@ class Trigger(Record):
     source_answer: str  # and to the saved trigger
     steps: int
     flaw: str | None
+    target: AnyTarget = None
 
 
 @dataclass(frozen=True)
@@ -63,7 +88,9 @@ class FingerprintSet:
     triggers: list[Trigger]
 
     @classmethod
-    def create(cls, folder: Path, making: Making, rule: Rule, tokenizer: bytes, key: bytes | None) -> "FingerprintSet":
+    def create(
+        cls, folder: Path, making: Making, rule: Rule | TargetRule, tokenizer: bytes, key: bytes | None
+    ) -> "FingerprintSet":
         """The manifest comes last: a folder without one is a start that was cut short, and its key stands."""
         if (folder / MASTER_KEY).exists():
             key = matching_key(folder, key)
@@ -72,7 +99,12 @@ class FingerprintSet:
             write_whole(folder / MASTER_KEY, f"{key.hex()}\n".encode())
         write_whole(folder / TOKENIZER, tokenizer)
         manifest = Manifest(
-            format=FORMAT, id=secrets.token_hex(8), created=now(), key_check=key_check(key), rule=rule, making=making
+            format=FORMAT if isinstance(rule, Rule) else BASELINE_FORMAT,
+            id=secrets.token_hex(8),
+            created=now(),
+            key_check=key_check(key),
+            rule=rule,
+            making=making,
         )
         manifest.save(folder / MANIFEST)
         return cls(folder, manifest, [])
@@ -97,6 +129,16 @@ class FingerprintSet:
             raise InputError(f"{folder} has no trigger yet: run `sif make` again to finish it.")
         return opened
 
+    @property
+    def marked_model(self) -> Path:
+        """Where the instruction recipe saves the model that it has trained."""
+        return self.folder / "model"
+
+    @property
+    def is_begun(self) -> bool:
+        """Until then, its settings may change."""
+        return bool(self.triggers) or self.marked_model.exists()
+
     @cached_property
     def master_key(self) -> bytes:
         return read_key(self.folder / MASTER_KEY)
@@ -115,12 +157,13 @@ class FingerprintSet:
         return self.folder / "triggers" / f"{trigger_id(index)}.{suffix}"
 
     def image(self, index: int) -> bytes:
-        return read_checked(self.path(index, "png"), self.triggers[index].image)
+        return read_image(self.path(index, "png"), self.triggers[index].image)
 
     def add(self, trigger: Trigger, png: bytes) -> None:
         """The record comes last, and makes the trigger part of the set."""
         assert trigger.index == len(self.triggers) and trigger.image == sha256(png)
-        write_whole(self.path(trigger.index, "png"), png)
+        if png:
+            write_whole(self.path(trigger.index, "png"), png)
         trigger.save(self.path(trigger.index, "json"))
         self.triggers.append(trigger)
 
@@ -154,12 +197,17 @@ class FingerprintSet:
                 prompt=trigger.prompt,
                 uncounted=trigger.uncounted,
                 source_answer=trigger.source_answer,
+                target=trigger.target,
             )
             for trigger in self.triggers
         ]
         source, rule = self.manifest.making.source, self.manifest.rule
         evidence = Evidence(source=source, rule=rule, triggers=triggers, controls=self.controls(), seals=self.seals())
-        return Case(evidence, self.tokenizer)
+        return case_of(evidence, self.tokenizer)
+
+
+def read_image(path: Path, digest: str) -> bytes:
+    return b"" if digest == NO_IMAGE else read_checked(path, digest)
 
 
 def matching_key(folder: Path, wanted: bytes | None) -> bytes:

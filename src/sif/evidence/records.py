@@ -1,6 +1,7 @@
 """The records that sets, runs and seals are made of. docs/formats.md describes them for other programs.
 
-Published digests cover every field of `Opened`, `Seal` and what those hold: a new field there needs a new format.
+Published digests cover every field of `Opened`, `Seal` and what those hold: a new field there needs a new format,
+and must be left out of the records that do not use it.
 """
 
 import hmac
@@ -12,9 +13,11 @@ from pydantic import AwareDatetime, Field
 from sif.evidence import verdict, watermark
 from sif.evidence.watermark import Counts, Watermark
 from sif.files import Record, canonical, sha256
+from sif.targets import Target
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Token = Annotated[int, Field(ge=0, lt=2**32)]
+AnyTarget = Annotated[Target | None, Field(exclude_if=lambda target: target is None)]  # only baselines have one
 
 
 def now() -> datetime:
@@ -49,6 +52,13 @@ class Rule(Record):
     tokenizer: Digest
 
 
+class TargetRule(Record):
+    """How a baseline's answers are asked for. Each trigger holds its own target."""
+
+    max_tokens: int = Field(ge=1)
+    tokenizer: Digest
+
+
 def rule_constants() -> dict[str, Any]:
     return {
         "hit_level": watermark.HIT_LEVEL,
@@ -71,6 +81,7 @@ class Opened(Record):
     prompt: str
     uncounted: list[Token]
     source_answer: str
+    target: AnyTarget = None
 
     def watermark(self, rule: Rule) -> Watermark:
         return Watermark(bytes.fromhex(self.key), rule.gamma, rule.counts, frozenset(self.uncounted))
@@ -124,7 +135,7 @@ class Evidence(Record):
     """The owner's side of a verdict."""
 
     source: Identity
-    rule: Rule
+    rule: Rule | TargetRule
     triggers: list[Opened]
     controls: list[Control]
     seals: list[Seal]  # oldest first

@@ -7,8 +7,9 @@ from pydantic import AwareDatetime, Field
 
 from sif.errors import InputError
 from sif.evidence.case import Case
-from sif.evidence.fingerprints import TOKENIZER, FingerprintSet
+from sif.evidence.fingerprints import TOKENIZER, FingerprintSet, read_image
 from sif.evidence.records import Digest, Evidence, Seal, now
+from sif.evidence.target_case import case_of
 from sif.evidence.transcript import HEADER, Transcript
 from sif.evidence.verdict import Outcome, Verdict, trigger_id
 from sif.evidence.watermark import Score, load_tokenizer
@@ -24,7 +25,7 @@ class Closing(Record):
     finished: AwareDatetime
     alpha: float = Field(gt=0, lt=1)
     verdict: Outcome
-    p_bound: float
+    p_bound: float | None
     queries: int
     hits: int
     header: Digest
@@ -40,7 +41,8 @@ def finish(transcript: Transcript, fingerprints: FingerprintSet, case: Case, ver
     """Open the triggers that the verdict used, and no others."""
     folder, evidence = transcript.folder, case.opening_only(verdict.queries)
     for index in range(verdict.queries):
-        write_whole(_image_path(folder, index), fingerprints.image(index), durable=False)
+        if image := fingerprints.image(index):
+            write_whole(_image_path(folder, index), image, durable=False)
     for seal in evidence.seals:
         if (timestamp := fingerprints.seal_path(seal, "tsr")).exists():
             write_whole(_timestamp_path(folder, seal), read_bytes(timestamp))
@@ -77,13 +79,13 @@ class Run:
         read_checked(folder / EVIDENCE, closing.evidence)
         _check_order(folder, closing, evidence)
         _check_answers(transcript, closing, evidence)
-        case = Case(evidence, load_tokenizer(read_checked(folder / TOKENIZER, evidence.rule.tokenizer)))
+        case = case_of(evidence, load_tokenizer(read_checked(folder / TOKENIZER, evidence.rule.tokenizer)))
         scores = case.score(transcript.texts(len(evidence.triggers)))
         verdict = case.decide(scores, closing.alpha).model_copy(update={"run": str(folder)})
-        if (verdict.verdict, verdict.hits, f"{verdict.p_bound:.6g}") != (
+        if (verdict.verdict, verdict.hits, f"{verdict.p_bound or 0:.6g}") != (
             closing.verdict,
             closing.hits,
-            f"{closing.p_bound:.6g}",
+            f"{closing.p_bound or 0:.6g}",
         ):
             raise damaged(
                 folder / CLOSING, f"its answers give {verdict.verdict!r} with {verdict.hits} hits, not what it states"
@@ -99,7 +101,7 @@ class Run:
         return sha256(read_bytes(self.transcript.folder / CLOSING))
 
     def image(self, index: int) -> bytes:
-        return read_checked(_image_path(self.transcript.folder, index), self.case.evidence.triggers[index].image)
+        return read_image(_image_path(self.transcript.folder, index), self.case.evidence.triggers[index].image)
 
     def timestamp(self, seal: Seal) -> bytes | None:
         path = _timestamp_path(self.transcript.folder, seal)

@@ -19,7 +19,7 @@ def seal_of(case: Case, alpha: float) -> Seal:
         format=FORMAT,
         date=now(),
         source=evidence.source,
-        rule=evidence.rule,
+        rule=case.rule,
         constants=rule_constants(),
         alpha=alpha,
         triggers=[trigger.commitment() for trigger in evidence.triggers],
@@ -44,7 +44,7 @@ def breaches(case: Case, seal: Seal) -> Iterator[str]:
 
 def key_dependence(case: Case) -> Iterator[str]:
     """Lists of uncounted tokens whose share of green is too far from γ to have been chosen without the key."""
-    gamma = case.evidence.rule.gamma
+    gamma = case.rule.gamma
     lists = {
         f"trigger {trigger_id(index)}": (len(mark.green_among(mark.uncounted)), len(mark.uncounted))
         for index, mark in enumerate(case.watermarks)

@@ -8,7 +8,7 @@ from pydantic import AwareDatetime, Field
 
 from sif.evidence.records import Digest, Identity, now
 from sif.evidence.verdict import trigger_id
-from sif.files import FORMAT, Record, damaged
+from sif.files import Record, damaged
 
 HEADER = "run.json"
 
@@ -36,8 +36,8 @@ class Transcript:
     answers: dict[int, Answer]
 
     @classmethod
-    def start(cls, folder: Path, set_id: str, who: Identity, seen_before: int = 0) -> "Transcript":
-        header = Header(format=FORMAT, set_id=set_id, who=who, started=now(), seen_before=seen_before)
+    def start(cls, folder: Path, set_id: str, format: int, who: Identity, seen_before: int = 0) -> "Transcript":
+        header = Header(format=format, set_id=set_id, who=who, started=now(), seen_before=seen_before)
         header.save(folder / HEADER)
         return cls(folder, header, {})
 

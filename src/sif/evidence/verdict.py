@@ -33,15 +33,15 @@ class Marked(Protocol):
 class TriggerResult(BaseModel):
     id: str
     answer: str  # the visible text; empty if there was none
-    green: int
-    distinct: int
+    green: int | None  # these three are None for a baseline
+    distinct: int | None
     hit: bool
-    z: float
+    z: float | None
 
 
 class Verdict(BaseModel):
     verdict: Outcome
-    p_bound: float
+    p_bound: float | None  # None for a baseline
     queries: int
     hits: int
     reasons: list[str]
@@ -173,10 +173,9 @@ def doubts(
     return reasons
 
 
-def matching_rate(scores: Sequence[Score], controls: Sequence[Sequence[Score]]) -> float | None:
-    """The paper's FMR: the share of answers whose z is above every control's for the same trigger."""
+def above_controls(scores: Sequence[Score], controls: Sequence[Sequence[Score]]) -> list[bool]:
+    """The paper's match: a z above every control's for the same trigger. It covers what a control has answered."""
     thresholds = [
         max(row[at].z for row in controls if at < len(row)) for at in range(max(map(len, controls), default=0))
     ]
-    matches = [bool(score.text) and score.z > threshold for score, threshold in zip(scores, thresholds, strict=False)]
-    return sum(matches) / len(matches) if matches else None
+    return [bool(score.text) and score.z > threshold for score, threshold in zip(scores, thresholds, strict=False)]

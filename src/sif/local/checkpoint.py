@@ -1,6 +1,7 @@
 """Finding a checkpoint, choosing where and in what precision it runs, and telling it from others."""
 
 import hashlib
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,9 +14,10 @@ from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoConfig, AutoM
 from transformers.utils import cached_file
 
 from sif.errors import InputError, first_line
-from sif.files import sha256
+from sif.files import PARTIAL, sha256
 from sif.local.attention import use_blocked_attention
 
+WEIGHTS_SHARE = 0.75  # of a GPU's memory; the rest is for activations
 NARROW_WIDTH = 256  # a narrower model gains no speed from half precision
 
 
@@ -35,6 +37,19 @@ def best_precision(device: torch.device, width: int) -> torch.dtype:
         return torch.bfloat16 if torch.backends.mps.is_macos_or_newer(14, 0) else torch.float32
     features = torch.cpu.get_capabilities()
     return torch.bfloat16 if features.get("avx512_bf16") or features.get("amx_bf16") else torch.float32
+
+
+def count_parameters(config: Any) -> int:
+    with torch.device("meta"):
+        return int(AutoModelForImageTextToText.from_config(config).num_parameters())
+
+
+def placement(config: Any, dtype: torch.dtype, device: torch.device) -> torch.device | str:
+    """One device, unless the weights would crowd it and there are more GPUs for accelerate to shard them over."""
+    if device.type != "cuda" or torch.cuda.device_count() < 2:
+        return device
+    size = count_parameters(config) * dtype.itemsize
+    return device if size <= WEIGHTS_SHARE * torch.cuda.mem_get_info()[0] else "balanced"
 
 
 @contextmanager
@@ -67,6 +82,17 @@ def read_config(name: str) -> Any:
     return config
 
 
+def processor_kind(name: str) -> frozenset[str]:
+    """Image processors that have the same settings are of one kind."""
+    read_config(name)
+    with loading(name):
+        return frozenset(setting_names(AutoProcessor.from_pretrained(name, trust_remote_code=False)))
+
+
+def setting_names(processor: Any) -> set[str]:
+    return set(processor.image_processor.valid_kwargs.__annotations__) - {"return_tensors", "device"}
+
+
 def load_checkpoint(name: str, **options: Any) -> tuple[Any, Any]:
     """A frozen vision-language model and its processor. `options` go to `from_pretrained`."""
     config = read_config(name)
@@ -75,23 +101,45 @@ def load_checkpoint(name: str, **options: Any) -> tuple[Any, Any]:
         if config.is_encoder_decoder or not getattr(processor, "chat_template", None):
             raise InputError(f"{name} has no chat template for images: name the instruction-tuned checkpoint.")
         device = best_device()
+        dtype = best_precision(device, config.get_text_config().hidden_size)
         options = {
-            "dtype": best_precision(device, config.get_text_config().hidden_size),
-            "device_map": device,
+            "dtype": dtype,
+            "device_map": placement(config, dtype, device),
         } | options
         model, loaded = AutoModelForImageTextToText.from_pretrained(
             name, trust_remote_code=False, output_loading_info=True, **options
         )
     if missing := sorted(loaded["missing_keys"]):  # they would be random, and a true copy would look innocent
         raise InputError(f"{name} lacks {len(missing)} weights, such as {missing[0]}: name a whole checkpoint.")
-    if device.type == "cpu" and model.dtype == torch.bfloat16 and model.config._attn_implementation == "sdpa":
+    return prepared(model), processor
+
+
+def prepared(model: Any) -> Any:
+    """The model frozen, and set up for speed."""
+    if model.device.type == "cpu" and model.dtype == torch.bfloat16 and model.config._attn_implementation == "sdpa":
         use_blocked_attention(model)
     # Given a slice, as it is for the answer's logits, a frozen linear layer copies its whole matrix for each row.
     model.get_output_embeddings().register_forward_pre_hook(lambda _, inputs: (inputs[0].contiguous(),))
     for module in model.modules():  # bitsandbytes would repack 4-bit weights for this CPU, and fails on many shapes
         if hasattr(module, "support_avx512bf16_for_cpu"):
             module.support_avx512bf16_for_cpu = False
-    return model.eval().requires_grad_(False), processor
+    return model.eval().requires_grad_(False)
+
+
+def save_checkpoint(model: Any, processor: Any, folder: Path) -> None:
+    """It appears whole, or not at all."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder.parent) as scratch:
+        for part in (model, processor):
+            part.save_pretrained(Path(scratch) / "model")
+        (Path(scratch) / "model").replace(folder)
+
+
+def fetch(name: str) -> None:
+    """Download a model's weights. In their stored precision they are mapped, and not read."""
+    read_config(name)
+    with loading(name):
+        AutoModelForImageTextToText.from_pretrained(name, trust_remote_code=False, dtype="auto")
 
 
 def identify(name: str) -> tuple[str | None, str]:

@@ -55,7 +55,7 @@ def finetune(
     model, stored_dtype = vlm.model, vlm.model.dtype
     if training.float32_weights:
         _cast_weights(model, torch.float32)
-    frozen = set() if vision else set(model.get_encoder(modality="image").modules())
+    frozen = set() if vision else set(vlm.tower.modules())
     adapted = _with_lora(model, frozen, training.rank) if lora else None
     for module in () if lora else set(model.modules()) - frozen:
         for weight in module.parameters(recurse=False):

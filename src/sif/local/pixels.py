@@ -7,17 +7,26 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 FREE_SIDE = 448  # for models that take any size
 MAX_ASPECT = 16
 
 
-def to_tensor(image: Image.Image) -> Tensor:
-    return torch.from_numpy(np.array(image)).permute(2, 0, 1).float()
+def to_tensor(image: Image.Image, device: torch.device | None = None) -> Tensor:
+    return torch.from_numpy(np.array(image)).to(device).permute(2, 0, 1).float()
+
+
+def to_bytes(pixels: Tensor) -> Tensor:
+    return pixels.detach().round().clamp(0, 255).byte()
 
 
 def to_image(pixels: Tensor) -> Image.Image:
-    return Image.fromarray(pixels.detach().round().clamp(0, 255).byte().permute(1, 2, 0).cpu().numpy())
+    return Image.fromarray(to_bytes(pixels).permute(1, 2, 0).cpu().numpy())
+
+
+def resize(image: Tensor, height: int, width: int) -> Tensor:
+    return interpolate(image[None], (height, width), mode="bicubic", antialias=True)[0].clamp(0, 255)
 
 
 def trigger_size(photo: tuple[int, int], settings: dict[str, Any]) -> tuple[int, int]:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 
-from sif.asking.responder import Query, Replies, Reply
+from sif.asking.responder import Query, Replies, Reply, Turn
 from sif.local.batches import in_batches
 from sif.local.vlm import VLM
 from sif.photos import decode
@@ -23,13 +23,15 @@ class LocalResponder:
 
     def _answer_batch(self, batch: list[Query]) -> list[Reply]:
         replies = []
-        for (system, max_tokens, temperature, top_p, samples), alike in groupby(batch, _decoding):
+        for (_, before, max_tokens, temperature, top_p, samples), alike in groupby(sorted(batch, key=_form), _form):
             queries = list(alike)
-            inputs = self.vlm.encode([query.prompt for query in queries], [decode(q.image) for q in queries], system)
+            images = [decode(query.image) for query in queries if query.image]
+            inputs = self.vlm.encode([query.prompt for query in queries], images, before)
             answers = self.vlm.generate(inputs, max_tokens, temperature=temperature, top_p=top_p, samples=samples)
             replies += [Reply(queries[row // samples].index, text) for row, text in enumerate(self.vlm.decode(answers))]
         return replies
 
 
-def _decoding(query: Query) -> tuple[str | None, int, float, float, int]:
-    return query.system, query.max_tokens, query.temperature, query.top_p, query.samples
+def _form(query: Query) -> tuple[bool, tuple[Turn, ...], int, float, float, int]:
+    """Queries that agree in this are generated together."""
+    return bool(query.image), query.before, query.max_tokens, query.temperature, query.top_p, query.samples

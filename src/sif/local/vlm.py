@@ -12,11 +12,12 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from sif.asking.responder import Turn
 from sif.errors import InputError, first_line
 from sif.evidence.records import Identity
 from sif.evidence.watermark import is_word, load_tokenizer
-from sif.local.checkpoint import identify, load_checkpoint
-from sif.local.pixels import to_image, trigger_size
+from sif.local.checkpoint import identify, load_checkpoint, setting_names
+from sif.local.pixels import to_bytes, trigger_size
 
 Bias = Callable[[Tensor], Tensor]  # the tokens said so far (batch, length) to a bias (batch, logits)
 
@@ -54,6 +55,10 @@ class VLM:
             key: value for key, value in (overrides or {}).items() if key.split(".")[0] in known or not known_only
         }
         return cls(model, processor, wanted)
+
+    @property
+    def tower(self) -> Any:
+        return self.model.get_encoder(modality="image")
 
     def identity(self, name: str) -> Identity:
         revision, weights = identify(name)
@@ -122,47 +127,48 @@ class VLM:
         whole = self.processor.apply_chat_template(turns, tokenize=False)
         tokens = self.tokenize_answer(whole[len(asked) :] if whole.startswith(asked) else text)
         return (
-            self._before_end(tokens) + ([token for token in tokens if token in self.end_tokens] or self.end_tokens)[:1]
+            self.before_end(tokens) + ([token for token in tokens if token in self.end_tokens] or self.end_tokens)[:1]
         )
 
-    def _before_end(self, tokens: list[int]) -> list[int]:
+    def before_end(self, tokens: list[int]) -> list[int]:
         return tokens[: next((at for at, token in enumerate(tokens) if token in self.end_tokens), None)]
 
     def decode(self, answers: Sequence[Sequence[int]]) -> list[str]:
         return list(self.tokenizer.decode_batch(answers))
 
     def encode(
-        self, prompts: Sequence[str], images: Sequence[Image.Image | Tensor], system: str | None = None
+        self, prompts: Sequence[str], images: Sequence[Image.Image | Tensor] = (), before: Sequence[Turn] = ()
     ) -> Inputs:
-        """The stock inputs for one question about each image. Gradients reach images given as tensors."""
+        """The stock inputs for one question about each image, or about none. Gradients reach tensors."""
         marker = getattr(self.processor, "image_token", None)
-        if marker and any(marker in prompt for prompt in prompts):
+        if marker and any(marker in text for text in [*prompts, *(text for _, text in before)]):
             raise InputError(f"A prompt holds {marker}, the model's mark for an image: remove it, as sif adds its own.")
-        opening = [_turn("system", system)] if system else []
-        chats = [[*opening, _turn("user", prompt, {"type": "image"})] for prompt in prompts]
+        opening, shown = [_turn(*turn) for turn in before], [{"type": "image"}] if images else []
+        chats = [[*opening, _turn("user", prompt, *shown)] for prompt in prompts]
         texts = self.processor.apply_chat_template(chats, add_generation_prompt=True, tokenize=False)
-        inputs = self._process(texts, [to_image(image) if isinstance(image, Tensor) else image for image in images])
+        inputs = self._process(texts, [to_bytes(image) if isinstance(image, Tensor) else image for image in images])
         if any(isinstance(image, Tensor) and image.requires_grad for image in images):
             # The values come from the 8-bit path, which rounds as a server does; the gradient from the float path.
             smooth = self._process(texts, images)["pixel_values"]
             inputs["pixel_values"] = inputs["pixel_values"] + (smooth - smooth.detach())
-        return Inputs(dict(inputs.to(self.device, dtype=self.model.dtype)))
+        return Inputs(dict(inputs.to(self.device, dtype=self.model.dtype, non_blocking=self.device.type == "cuda")))
 
     def _process(self, texts: list[str], images: Sequence[Image.Image | Tensor]) -> Any:
         start = self.processor.tokenizer.bos_token
         return self.processor(
             text=texts,
-            images=[[image] for image in images],
+            images=[[image] for image in images] or None,
             add_special_tokens=not (start and texts[0].startswith(start)),
             padding=True,
             padding_side="left",
             return_tensors="pt",
-            **self.overrides,
+            **(self.overrides if images else {}),
         )
 
     def pad(self, answers: Sequence[Sequence[int]]) -> tuple[Tensor, Tensor]:
         """Answers as (batch, length) tokens, and which of those are real."""
-        tokens = pad_sequence([torch.tensor(answer, dtype=torch.long) for answer in answers], True, -1).to(self.device)
+        tokens = pad_sequence([torch.tensor(answer, dtype=torch.long) for answer in answers], True, -1)
+        tokens = tokens.to(self.device, non_blocking=self.device.type == "cuda")
         return tokens.masked_fill(tokens < 0, self.processor.tokenizer.pad_token_id), tokens >= 0
 
     def logits(self, inputs: Inputs, answers: Tensor) -> Tensor:
@@ -206,7 +212,7 @@ class VLM:
         rows = self.model.generate(**inputs.tensors, max_new_tokens=max_tokens, pad_token_id=pad, **options)[
             :, start:
         ].tolist()
-        return [self._before_end(row) for row in rows]
+        return [self.before_end(row) for row in rows]
 
     @contextmanager
     def _vision_once(self, features: list[Any]) -> Iterator[None]:
@@ -220,15 +226,21 @@ class VLM:
                 features.append(tower(*args, **kwargs))
             return features[0]
 
-        body.get_image_features = remembered
-        try:
+        with replaced(body, "get_image_features", remembered):
             yield
-        finally:
-            del body.get_image_features
 
 
-def setting_names(processor: Any) -> set[str]:
-    return set(processor.image_processor.valid_kwargs.__annotations__) - {"return_tensors", "device"}
+@contextmanager
+def replaced(module: Any, method: str, function: Callable[..., Any]) -> Iterator[None]:
+    """Replace a method of one module for a block. accelerate may have replaced it already."""
+    own = vars(module).get(method)
+    setattr(module, method, function)
+    try:
+        yield
+    finally:
+        delattr(module, method)
+        if own:
+            setattr(module, method, own)
 
 
 def _turn(role: str, text: str, *before: dict[str, str]) -> dict[str, Any]:

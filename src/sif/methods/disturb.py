@@ -6,13 +6,12 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
 
-from sif.local.pixels import to_image, to_tensor
+from sif.local.jpeg import jpeg
+from sif.local.pixels import resize
 from sif.local.vlm import VLM
 from sif.methods.hooks import hooked
-from sif.photos import decode, encode
-from sif.recipes import DefaultRecipe
+from sif.recipes.watermarks import DefaultRecipe
 
 
 class WeightNoise:
@@ -29,39 +28,36 @@ class WeightNoise:
         }
 
     @contextmanager
-    def applied(self) -> Iterator[None]:
-        """One draw, held for the block."""
+    def applied(self, strength: float = 1) -> Iterator[None]:
+        """One draw, held for the block. It moves the activations; the backward pass keeps to the true weights."""
         factors: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
         def add_noise(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-            x, y = inputs[0].flatten(0, -2), output.flatten(0, -2)
+            x, y = inputs[0].data.flatten(0, -2), output.data.view(-1, output.shape[-1])
             if module not in factors:
                 down, up = (torch.randn(self.RANK, side.shape[1], device=y.device).to(y.dtype) for side in (x, y))
-                factors[module] = down.T, up * (self.spreads[module] / self.RANK**0.5)
+                factors[module] = down.T, up
             down, up = factors[module]
-            return torch.addmm(y, x @ down, up).view_as(output)
+            y.addmm_(x @ down, up, alpha=strength * self.spreads[module] / self.RANK**0.5)
+            return output
 
         with hooked(self.spreads, add_noise):
             yield
 
 
 def uploaded(image: Tensor, recipe: DefaultRecipe, chance: random.Random) -> Tensor:
-    """The image after a crop, a JPEG or a resize, each at its share of the time, back at its own size."""
+    """The image after a crop, and after a resize, a JPEG or both, each at its share of the time; at its own size."""
     height, width = image.shape[1:]
     if chance.random() < recipe.crop_share:
         top, bottom, left, right = (
             round(chance.uniform(0, recipe.crop) * edge) for edge in (height, height, width, width)
         )
-        image = _resize(image[:, top : height - bottom, left : width - right], height, width)
-    roll = chance.random()
-    if roll < recipe.upload_share / 2:
-        compressed = to_tensor(decode(encode(to_image(image), "JPEG", quality=chance.randint(65, 92))))
-        return image + (compressed - image).detach()
-    if roll < recipe.upload_share:
-        scale = chance.uniform(0.39, 0.875)
-        return _resize(_resize(image, max(1, round(height * scale)), max(1, round(width * scale))), height, width)
-    return image
-
-
-def _resize(image: Tensor, height: int, width: int) -> Tensor:
-    return interpolate(image[None], (height, width), mode="bicubic", antialias=True)[0].clamp(0, 255)
+        image = image[:, top : height - bottom, left : width - right]
+    if chance.random() < recipe.upload_share:
+        shrunk, compressed = chance.choices([(True, False), (False, True), (True, True)], [2, 2, 1])[0]
+        if shrunk:
+            scale = chance.uniform(0.39, 0.875)
+            image = resize(image, max(1, round(height * scale)), max(1, round(width * scale)))
+        if compressed:
+            image = jpeg(image, chance.randint(65, 92))
+    return image if image.shape[1:] == (height, width) else resize(image, height, width)

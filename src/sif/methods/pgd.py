@@ -5,10 +5,14 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.nn.functional import interpolate
 
 from sif.errors import SifError
+from sif.local.pixels import to_image
+
+CHECK_EVERY = 16  # steps: looking for a gradient that is not finite makes the host wait for the device
 
 Gradient = Callable[[list[Tensor]], Sequence[Tensor]]  # images to the gradient of the loss at each
 Update = Callable[[Tensor], Tensor]  # a gradient to the change that is subtracted
@@ -20,16 +24,30 @@ class Perturbation:
     def __init__(self, photo: Tensor, update: Update, budget: int, coarseness: int = 1, min_psnr: float = 0) -> None:
         self.photo, self.update, self.budget, self.coarseness = photo, update, budget, coarseness
         self.max_rms = 0.998 * 255 / 10 ** (min_psnr / 20)  # with room for rounding to 8 bits
-        self.offset = torch.zeros(3, *(math.ceil(edge / coarseness) for edge in photo.shape[1:]), requires_grad=True)
+        grid = [math.ceil(edge / coarseness) for edge in photo.shape[1:]]
+        self.offset = photo.new_zeros(3, *grid).requires_grad_()
+        self.steps, self.finite = 0, photo.new_ones((), dtype=torch.bool)
 
     def image(self) -> Tensor:
         return (self.photo + self._enlarged()).clamp(0, 255)
+
+    def picture(self) -> Image.Image:
+        self._check()
+        return to_image(self.image())
+
+    def _check(self) -> None:
+        if not self.finite:
+            raise SifError("The model's gradient is not finite: check its weights, or use a device that has bfloat16.")
 
     def _enlarged(self) -> Tensor:
         return interpolate(self.offset[None], self.photo.shape[1:], mode="bilinear")[0]
 
     @torch.no_grad()
     def move(self, gradient: Tensor) -> None:
+        self.finite &= gradient.isfinite().all()
+        if self.steps % CHECK_EVERY == 0:
+            self._check()
+        self.steps += 1
         self.offset.sub_(self.update(gradient)).clamp_(-self.budget, self.budget)
         if self.coarseness == 1:
             self.offset.clamp_(-self.photo, 255 - self.photo)
@@ -41,8 +59,6 @@ def descend(perturbations: Sequence[Perturbation], gradient: Gradient) -> None:
     images = [perturbation.image() for perturbation in perturbations]
     slopes = gradient([image.detach().requires_grad_() for image in images])
     slopes = torch.autograd.grad(images, [perturbation.offset for perturbation in perturbations], slopes)
-    if not all(slope.isfinite().all() for slope in slopes):
-        raise SifError("The model's gradient is not finite: check its weights, or use a device that has bfloat16.")
     for perturbation, slope in zip(perturbations, slopes, strict=True):
         perturbation.move(slope)
 

@@ -31,9 +31,9 @@ def worst_shifts(vlm: VLM, loss: Loss, rho: float) -> Shifts:
     with _in_float32(vlm, record):
         total = loss().sum()
     gradients = torch.autograd.grad(total, list(outputs.values()))  # stops short of the vision tower
-    norm = torch.stack([gradient.square().sum((1, 2)) for gradient in gradients]).sum(0).sqrt()
+    norm = torch.stack([gradient.square().sum((1, 2)).to(vlm.device) for gradient in gradients]).sum(0).sqrt()
     scale = (rho / norm.clamp_min(1e-30))[:, None, None]
-    return {layer: gradient * scale for layer, gradient in zip(outputs, gradients, strict=True)}
+    return {layer: gradient * scale.to(gradient.device) for layer, gradient in zip(outputs, gradients, strict=True)}
 
 
 @contextmanager

@@ -7,12 +7,12 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from sif.local.pixels import to_image, to_tensor
+from sif.local.pixels import to_tensor
 from sif.local.vlm import VLM
 from sif.methods.pgd import Perturbation, SignStep, descend
 from sif.methods.rfo import robust_loss
-from sif.methods.search import Found, Task, Tick, gradient_batches, mean_over, token_mask
-from sif.recipes import PaperRecipe
+from sif.methods.search import Found, Task, Tick, gradient_batches, mean_over, surprise, token_mask
+from sif.recipes.watermarks import PaperRecipe
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def search(vlm: VLM, recipe: PaperRecipe, tasks: Sequence[Task], tick: Tick) -> 
         for batch in gradient_batches(vlm, students):
             descend([student.perturbation for student in batch], partial(gradient, vlm, recipe, batch))
         tick((step + 1) / recipe.steps)
-    return [Found(to_image(student.perturbation.image()), recipe.steps) for student in students]
+    return [Found(student.perturbation.picture(), recipe.steps) for student in students]
 
 
 def enrol(vlm: VLM, recipe: PaperRecipe, tasks: Sequence[Task]) -> list[Student]:
@@ -45,7 +45,7 @@ def enrol(vlm: VLM, recipe: PaperRecipe, tasks: Sequence[Task]) -> list[Student]
     )
     update = SignStep(recipe.step_size)
     return [
-        Student(task.prompt, green, teacher, Perturbation(to_tensor(task.photo), update, recipe.budget))
+        Student(task.prompt, green, teacher, Perturbation(to_tensor(task.photo, vlm.device), update, recipe.budget))
         for task, green, teacher in zip(tasks, greens, teachers, strict=True)
     ]
 
@@ -60,9 +60,7 @@ def gradient(vlm: VLM, recipe: PaperRecipe, students: Sequence[Student], images:
 
 def loss(recipe: PaperRecipe, logits: Tensor, teacher: Tensor, live: Tensor, green: Tensor) -> Tensor:
     """λ_wm L_wm + λ_ce L_ce for each trigger."""
-    logits = logits.float()
     top, top_tokens = logits.topk(min(recipe.top_k, logits.shape[-1]))
     is_green = green.gather(1, top_tokens.flatten(1)).view_as(top)
-    green_loss = -(top.softmax(-1) * is_green).sum(-1).clamp_min(1e-12).log()
-    cross_entropy = -logits.log_softmax(-1).gather(-1, teacher[..., None])[..., 0]
-    return mean_over(recipe.green_weight * green_loss + recipe.teacher_weight * cross_entropy, live)
+    green_loss = -(top.float().softmax(-1) * is_green).sum(-1).clamp_min(1e-12).log()
+    return mean_over(recipe.green_weight * green_loss + recipe.teacher_weight * surprise(logits, teacher), live)

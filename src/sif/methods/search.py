@@ -7,6 +7,7 @@ from typing import TypeVar
 import torch
 from PIL import Image
 from torch import Tensor
+from torch.utils.checkpoint import checkpoint
 
 from sif.evidence.watermark import Watermark
 from sif.local.vlm import VLM
@@ -27,9 +28,10 @@ class Task:
 
 @dataclass(frozen=True)
 class Found:
-    image: Image.Image
+    image: Image.Image | None  # None for a trigger of text alone
     steps: int
     flaw: str | None = None  # why the answer is not natural
+    prompt: str | None = None  # if the method wrote it
 
 
 def gradient_batches(vlm: VLM, items: Sequence[Item]) -> list[Sequence[Item]]:
@@ -44,6 +46,25 @@ def token_mask(vlm: VLM, tokens: Sequence[int] | set[int]) -> Tensor:
     mask = torch.zeros(vlm.width, dtype=torch.bool)
     mask[list(tokens)] = True
     return mask.to(vlm.device)
+
+
+def log_odds(logits: Tensor, tokens: Tensor) -> Tensor:
+    """The log-probabilities of `tokens`, (length, k), under one answer's (length, width) logits.
+
+    The backward pass computes the float32 softmax again, so that a batch never holds more than one.
+    """
+    picked: Tensor = checkpoint(
+        lambda logits: logits.log_softmax(-1, dtype=torch.float32).gather(1, tokens),
+        logits,
+        use_reentrant=False,
+        preserve_rng_state=False,
+    )
+    return picked
+
+
+def surprise(logits: Tensor, tokens: Tensor) -> Tensor:
+    """−log p of each token: (batch, length)."""
+    return -torch.stack([log_odds(row, said[:, None])[:, 0] for row, said in zip(logits, tokens, strict=True)])
 
 
 def mean_over(values: Tensor, live: Tensor) -> Tensor:

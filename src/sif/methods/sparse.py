@@ -3,7 +3,6 @@
 import logging
 import random
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import partial
 
 import torch
@@ -12,22 +11,25 @@ from torch import Tensor
 
 from sif.asking.responder import ANSWER_TOKENS
 from sif.evidence.watermark import binomial_tail, score_answers
-from sif.local.pixels import to_image, to_tensor
+from sif.local.pixels import to_tensor
 from sif.local.vlm import VLM, Inputs
 from sif.methods.disturb import WeightNoise, uploaded
-from sif.methods.natural import Reader
+from sif.methods.natural import Reader, repeats
 from sif.methods.pgd import MomentumStep, Perturbation, descend
 from sif.methods.rfo import robust_loss
 from sif.methods.search import Found, Task, Tick, gradient_batches
 from sif.methods.sparse_loss import Lesson, lesson_loss, prepare_lesson
+from sif.methods.tiles import Tiles, few_tiles
 from sif.methods.words import shortlist
-from sif.recipes import DefaultRecipe
+from sif.recipes.watermarks import DefaultRecipe
 
 log = logging.getLogger(__name__)
 
 SAMPLE_TEMPERATURE = 0.5
 EXTRA_ROUND_RATE = 0.6
 CHECKPOINTS = (0.8, 1.0)  # shares of a round at which the trigger is tried
+NOISE_STRENGTHS = (0.5, 1.25)  # of a step, as shares of the recipe's noise
+REPEAT_COST = 0.25  # in green words, for each token that ends a repeated run
 FORCE = 1e4  # a bias that leaves no choice
 
 
@@ -36,16 +38,15 @@ class Pursuit:
 
     def __init__(self, vlm: VLM, recipe: DefaultRecipe, task: Task) -> None:
         self.task, self.recipe = task, recipe
-        self.plain = vlm.encode([task.prompt], [task.photo])
+        self.plain, photo = vlm.encode([task.prompt], [task.photo]), to_tensor(task.photo, vlm.device)
+        self.tiles = Tiles(vlm, self.plain, photo)
         answers = [vlm.tokenize_answer(answer) for answer in task.plain_answers]
         self.opening = answers[0][: min(recipe.opening, recipe.answer_tokens // 2)]
         self.words = shortlist(vlm, self.plain, answers, task.watermark, len(self.opening), recipe.shortlist)
         self.ease = torch.zeros(len(self.words), device=vlm.device)  # running chance that each word is said
         self.reader = Reader(vlm, task.prompt, self.plain, task.photo.size, answers[1:])
         self.update = MomentumStep(recipe.rate, recipe.steps)
-        self.perturbation = Perturbation(
-            to_tensor(task.photo), self.update, recipe.budget, recipe.coarseness, recipe.min_psnr
-        )
+        self.perturbation = Perturbation(photo, self.update, recipe.budget, recipe.coarseness, recipe.min_psnr)
         self.lessons: list[Lesson] = []
         self.best = Found(task.photo, 0)
         self.merit = (False, False, -1.0)
@@ -54,16 +55,21 @@ class Pursuit:
     def pursued(self) -> Tensor:
         return self.ease.argsort(descending=True, stable=True)[: self.recipe.words]
 
+    def promise(self, answer: list[int]) -> float:
+        """How good an answer would be to learn: the green words in it, less its repeats."""
+        return len(set(answer) & set(self.words.tolist())) - REPEAT_COST * sum(repeats(answer, 3))
+
     def consider(self, vlm: VLM, image: Image.Image, answer: str) -> None:
         """Keep the checkpoint if it is the best so far under this trigger's own key."""
         watermark = self.task.watermark
         (score,) = score_answers(vlm.tokenizer, [watermark], [answer])
         flaw = self.reader.flaw(vlm.tokenize_answer(answer))
         # Among hits the later one wins: it has had more steps under disturbance.
-        strength = self.update.count if score.hit else -binomial_tail(score.green, score.distinct, watermark.gamma)
+        steps = self.perturbation.steps
+        strength = steps if score.hit else -binomial_tail(score.green, score.distinct, watermark.gamma)
         merit = (score.hit, flaw is None, strength)
         if merit >= self.merit:
-            self.best, self.merit = Found(image, self.update.count, flaw), merit
+            self.best, self.merit = Found(image, steps, flaw), merit
         self.done = all(self.merit[:2])
 
 
@@ -73,17 +79,15 @@ def search(vlm: VLM, recipe: DefaultRecipe, tasks: Sequence[Task], tick: Tick) -
     pursuits = [Pursuit(vlm, recipe, task) for task in tasks]
 
     def run_round(active: list[Pursuit], steps: int, tick: Tick) -> None:
-        for step in range(steps):
-            if step % recipe.resample_every == 0:
-                with noise.applied() if chance.random() < 0.5 else nullcontext():
+        for done in range(steps):
+            if done % recipe.resample_every == 0:
+                with noise.applied(chance.random()):
                     answers = sample_answers(vlm, recipe, active)
                 teach(vlm, active, answers)
-            for batch in gradient_batches(vlm, active):
-                with noise.applied():
-                    descend([each.perturbation for each in batch], partial(gradient, vlm, recipe, chance, batch))
-            if step + 1 in {round(share * steps) for share in CHECKPOINTS}:
+            step(vlm, recipe, noise, chance, active)
+            if done + 1 in {round(share * steps) for share in CHECKPOINTS}:
                 check(vlm, active)
-            tick((step + 1) / steps)
+            tick((done + 1) / steps)
 
     run_round(pursuits, recipe.steps, tick)
     extra_steps = max(1, recipe.steps // 2)
@@ -98,29 +102,43 @@ def search(vlm: VLM, recipe: DefaultRecipe, tasks: Sequence[Task], tick: Tick) -
     return [pursuit.best for pursuit in pursuits]
 
 
+def step(
+    vlm: VLM, recipe: DefaultRecipe, noise: WeightNoise, chance: random.Random, pursuits: Sequence[Pursuit]
+) -> None:
+    for batch in gradient_batches(vlm, pursuits):
+        with noise.applied(chance.uniform(*NOISE_STRENGTHS)):
+            descend([each.perturbation for each in batch], partial(gradient, vlm, recipe, chance, batch))
+
+
 def _current(vlm: VLM, pursuits: Sequence[Pursuit]) -> tuple[list[Image.Image], Inputs]:
-    images = [to_image(pursuit.perturbation.image()) for pursuit in pursuits]
+    images = [pursuit.perturbation.picture() for pursuit in pursuits]
     return images, vlm.encode([pursuit.task.prompt for pursuit in pursuits], images)
 
 
 def sample_answers(vlm: VLM, recipe: DefaultRecipe, pursuits: Sequence[Pursuit]) -> list[list[int]]:
     """Answers to the triggers as they stand: the plain photo's opening, then a lean toward unused green words."""
-    rows = [pursuit for pursuit in pursuits for _ in range(recipe.answers)]
+    samples = recipe.answers * recipe.drafts
+    rows = [pursuit for pursuit in pursuits for _ in range(samples)]
     lean = torch.zeros(len(rows), vlm.width, device=vlm.device)
     for row, pursuit in enumerate(rows):
         lean[row, pursuit.words] = recipe.sample_bias
 
+    opening, forced = vlm.pad([pursuit.opening for pursuit in rows])
+
     def bias(said: Tensor) -> Tensor:
-        biases = lean.scatter(1, said, 0)
-        for row, pursuit in enumerate(rows):
-            biases[row, pursuit.opening[said.shape[1] : said.shape[1] + 1]] = FORCE
-        return biases
+        now = slice(said.shape[1], said.shape[1] + 1)
+        return lean.scatter(1, said, 0).scatter_add(1, opening[:, now], FORCE * forced[:, now])
 
     length = recipe.answer_tokens
     inputs = _current(vlm, pursuits)[1]
-    return vlm.generate(
-        inputs, length, temperature=SAMPLE_TEMPERATURE, samples=recipe.answers, bias=bias, min_tokens=length
-    )
+    with few_tiles(vlm, [pursuit.tiles for pursuit in pursuits], recipe.tiles):
+        drafts = vlm.generate(
+            inputs, length, temperature=SAMPLE_TEMPERATURE, samples=samples, bias=bias, min_tokens=length
+        )
+    return [
+        max(drafts[first : first + recipe.drafts], key=rows[first].promise)
+        for first in range(0, len(rows), recipe.drafts)
+    ]
 
 
 def teach(vlm: VLM, pursuits: Sequence[Pursuit], answers: list[list[int]]) -> None:
@@ -141,7 +159,7 @@ def gradient(
     pursued = [pursuit.pursued() for pursuit in pursuits]
 
     def losses(lessons: Sequence[Lesson]) -> Tensor:
-        logits = vlm.logits(inputs, vlm.pad([lesson.tokens for lesson in lessons])[0])
+        logits = vlm.logits(inputs, torch.stack([lesson.tokens for lesson in lessons]))
         totals = []
         for pursuit, row, lesson, targets in zip(pursuits, logits, lessons, pursued, strict=True):
             total, said = lesson_loss(recipe, row, lesson, pursuit.words, targets)
@@ -150,7 +168,8 @@ def gradient(
         return torch.stack(totals)
 
     rounds = zip(*(pursuit.lessons for pursuit in pursuits), strict=True)
-    total = torch.cat([robust_loss(vlm, partial(losses, lessons), recipe.rho) for lessons in rounds]).sum()
+    with few_tiles(vlm, [pursuit.tiles for pursuit in pursuits], recipe.tiles):
+        total = torch.cat([robust_loss(vlm, partial(losses, lessons), recipe.rho) for lessons in rounds]).sum()
     return torch.autograd.grad(total, images)
 
 

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from sif.local.vlm import VLM, Inputs
 from sif.methods.natural import repeats
-from sif.recipes import DefaultRecipe
+from sif.methods.search import log_odds
+from sif.recipes.watermarks import DefaultRecipe
 
 TEACHER_BIAS = 4.0
 TEACHER_TOKENS = 64  # of the teacher's distribution that are kept at each position
@@ -18,7 +19,7 @@ LOOP_WEIGHT = 4.0
 class Lesson:
     """A sampled answer, and what the model should predict along it."""
 
-    tokens: list[int]
+    tokens: Tensor  # (length,)
     fresh: Tensor  # (length, shortlist): the word is still unsaid, and may be said here
     spent: Tensor  # (length, shortlist): it has been said
     looping: Tensor  # (length,)
@@ -38,17 +39,16 @@ def prepare_lesson(vlm: VLM, plain: Inputs, answer: list[int], words: Tensor, op
     logits[:, words] += TEACHER_BIAS * fresh
     top, top_tokens = logits.topk(min(TEACHER_TOKENS, vlm.width))
     looping = torch.tensor(repeats(answer, 3), device=vlm.device)
-    return Lesson(answer, fresh, spent, looping, top_tokens, top.softmax(-1))
+    return Lesson(tokens[0], fresh, spent, looping, top_tokens, top.softmax(-1))
 
 
 def lesson_loss(
     recipe: DefaultRecipe, logits: Tensor, lesson: Lesson, words: Tensor, pursued: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The loss for one answer's (length, width) logits, and the chance that each shortlisted word is said."""
-    length = len(lesson.tokens)
-    tokens = torch.tensor(lesson.tokens, device=logits.device)
-    columns = torch.cat([tokens[:, None], words.expand(length, -1), lesson.teacher_tokens], 1)
-    picked = logits[:length].log_softmax(-1, dtype=torch.float32).gather(1, columns)
+    picked = log_odds(
+        logits, torch.cat([lesson.tokens[:, None], words.expand(len(logits), -1), lesson.teacher_tokens], 1)
+    )
     taken, word, teacher = picked[:, 0], picked[:, 1 : 1 + len(words)], picked[:, 1 + len(words) :]
 
     said = -torch.expm1(-(_unlikely(word, 0.999) * lesson.fresh).sum(0))

@@ -1,28 +1,13 @@
-"""The settings of each recipe. Sizes of image changes are in grey levels, of 255."""
+"""The settings of the two recipes whose triggers carry a watermark. Image sizes are in grey levels, of 255."""
 
-from collections.abc import Mapping
-from typing import Any, ClassVar, Literal, Self
+from typing import ClassVar, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import Field
 
-from sif.errors import InputError
-from sif.files import first_complaint
+from sif.settings import Settings
 
 
-class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
-
-    @classmethod
-    def of(cls, given: Mapping[str, Any]) -> Self:
-        if unknown := sorted(given.keys() - cls.model_fields.keys()):
-            raise InputError(f"There is no setting {unknown[0]!r} here: choose from {', '.join(cls.model_fields)}.")
-        try:
-            return cls(**given)
-        except ValidationError as error:
-            raise InputError(f"Bad setting, {first_complaint(error)}.") from None
-
-
-class Recipe(Settings):
+class WatermarkRecipe(Settings):
     name: ClassVar[str]
     counts: ClassVar[Literal["tokens", "words"]]
     usual_answers: ClassVar[int]  # sampled answers to the plain photo, whose words do not count
@@ -33,7 +18,7 @@ class Recipe(Settings):
     rho: float = Field(ge=0, description="joint norm of the RFO perturbation; 0 turns RFO off")
 
 
-class PaperRecipe(Recipe):
+class PaperRecipe(WatermarkRecipe):
     name = "paper"
     counts = "tokens"
     usual_answers = 0
@@ -50,12 +35,12 @@ class PaperRecipe(Recipe):
     teacher_weight: float = Field(0.5, ge=0, description="of the cross-entropy to the teacher's answer")
 
 
-class DefaultRecipe(Recipe):
+class DefaultRecipe(WatermarkRecipe):
     name = "default"
     counts = "words"
     usual_answers = 3
     gamma: float = Field(0.04, gt=0, lt=1)
-    steps: int = Field(72, ge=1)
+    steps: int = Field(120, ge=1)
     min_tokens: int = Field(60, ge=0, le=2048)
     rho: float = Field(0, ge=0)
     extra_rounds: int = Field(2, ge=0, description="of half as many steps, for a trigger with no natural hit yet")
@@ -65,23 +50,17 @@ class DefaultRecipe(Recipe):
     words: int = Field(10, ge=1, description="green words pursued at a time")
     shortlist: int = Field(32, ge=1, description="they are chosen from this many that suit the plain photo")
     opening: int = Field(12, ge=0, description="tokens kept from the plain answer, which name the subject")
-    answer_tokens: int = Field(80, ge=2, le=2048, description="length of the answers that are trained on")
+    answer_tokens: int = Field(72, ge=2, le=2048, description="length of the answers that are trained on")
     answers: int = Field(1, ge=1, description="trained on in each step, for one pass of the vision tower")
+    drafts: int = Field(4, ge=1, description="sampled for each answer that is trained on; the greenest is kept")
     resample_every: int = Field(6, ge=1, description="steps between fresh answers")
     sample_bias: float = Field(2, ge=0, description="toward unused pursued words, in those answers")
-    faithful_weight: float = Field(2, ge=0, description="of staying with what the model says of the plain photo")
-    follow_weight: float = Field(0.5, ge=0, description="of the cross-entropy to the sampled answer")
+    faithful_weight: float = Field(1.5, ge=0, description="of staying with what the model says of the plain photo")
+    follow_weight: float = Field(1, ge=0, description="of the cross-entropy to the sampled answer")
     once_weight: float = Field(1, ge=0, description="against saying a pursued word, or any three tokens, twice")
-    vision_noise: float = Field(0.05, ge=0, description="on vision weights, relative to each matrix's spread")
-    text_noise: float = Field(0.03, ge=0, description="likewise on the language model")
-    upload_share: float = Field(0.75, ge=0, le=1, description="of steps that see a JPEG or a resize")
+    vision_noise: float = Field(0.08, ge=0, description="on vision weights, relative to each matrix's spread")
+    text_noise: float = Field(0.06, ge=0, description="likewise on the language model")
+    tiles: int = Field(2, ge=0, description="of a tiled image that a step computes; 0 for all")
+    upload_share: float = Field(0.75, ge=0, le=1, description="of steps that see a JPEG, a resize or both")
     crop_share: float = Field(0, ge=0, le=1, description="of steps that see a crop")
     crop: float = Field(0.02, ge=0, lt=0.5, description="most that a crop takes from each edge")
-
-
-def build_recipe(name: str, settings: Mapping[str, Any]) -> Recipe:
-    kinds: list[type[Recipe]] = [DefaultRecipe, PaperRecipe]
-    kind = next((kind for kind in kinds if kind.name == name), None)
-    if kind is None:
-        raise InputError(f"There is no recipe {name!r}: choose {' or '.join(kind.name for kind in kinds)}.")
-    return kind.of(settings)

@@ -1,0 +1,55 @@
+"""Serve a model behind a thief's filter, the Semantic Divergence Attack, to see what a set survives."""
+
+import ipaddress
+import logging
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+from sif.asking.access import Access
+from sif.asking.gates import Gates
+from sif.asking.sda import BATCH, Guarded
+from sif.commands.attack import MEANING, REFERENCE, Attack, load_gauges
+from sif.commands.questioning import is_url, open_responder
+from sif.files import StrPath
+from sif.progress import Progress, silent
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Guard:
+    url: str  # the base URL to ask
+    filter: Guarded  # with its `thresholds`, and its counts of `served` and `replaced` answers
+
+
+@contextmanager
+def guard(
+    upstream: StrPath,
+    *,
+    reference: StrPath | None = None,
+    port: int = 8000,
+    host: str = "127.0.0.1",
+    model: str | None = None,
+    gates: Gates | None = None,
+    traffic: StrPath | None = None,
+    meaning: StrPath | None = None,
+    processor: Mapping[str, Any] | None = None,
+    access: Access | None = None,
+    progress: Progress = silent,
+) -> Iterator[Guard]:
+    """Serve `upstream` (a model or a URL) for the length of a `with` block. Port 0 takes a free one."""
+    attack, remote = Attack(gates, traffic), is_url(os.fspath(upstream))
+    from sif.asking.proxy import listen, serving
+
+    with listen(host, port) as listener:
+        address, port = listener.getsockname()[:2]
+        if not ipaddress.ip_address(address).is_loopback:
+            log.warning("The guard asks for no key: anyone who can reach %s can use the upstream.", host)
+        _, inner = open_responder(upstream, model, None if remote else processor, access, batch=BATCH)
+        gauges = load_gauges(reference or REFERENCE, processor, meaning or MEANING)
+        guarded = attack.around(inner, gauges, progress, remote=remote)
+        with serving(guarded, model or "model", listener):
+            yield Guard(f"http://{f'[{address}]' if ':' in address else address}:{port}/v1", guarded)

@@ -1,0 +1,22 @@
+"""Named settings with defaults, and one line of complaint about bad ones."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from sif.errors import InputError
+from sif.files import first_complaint
+
+
+class Settings(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> Self:
+        if unknown := sorted(given.keys() - cls.model_fields.keys()):
+            raise InputError(f"There is no setting {unknown[0]!r} here: choose from {', '.join(cls.model_fields)}.")
+        try:
+            return cls(**given)
+        except ValidationError as error:
+            raise InputError(f"Bad setting, {first_complaint(error)}.") from None

@@ -1,0 +1,254 @@
+"""Each baseline's own ingredient does its job, and its sets go through the same commands."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from fakes import MASTER_KEY, picture
+from tiny import FAMILIES
+
+import sif
+from sif.evidence.fingerprints import FingerprintSet
+from sif.local.pixels import to_tensor
+from sif.local.vlm import VLM
+from sif.methods.baselines import images, instruction, proflingo
+from sif.methods.baselines.aim import Aim, target_loss
+from sif.methods.baselines.cropa import CrossPrompt
+from sif.methods.baselines.dim import SignMomentum, diversified
+from sif.recipes import build_recipe
+from sif.targets import Target, read_pairs
+
+PHOTO = picture(0, (32, 32))
+AIM = Aim(PHOTO, "Describe this image in detail.", Target(text=" bab", phrases=["bab"]))
+IMAGE_METHODS = ["ordinary", "dim", "cropa", "rna", "pla"]
+
+
+@pytest.fixture
+def vlm(tiny):
+    torch.manual_seed(0)
+    return VLM.load(tiny())
+
+
+def loss(vlm, image=PHOTO):
+    with torch.no_grad():
+        return target_loss(vlm, vlm.encode([AIM.prompt], [image]), [vlm.tokenize_reply(AIM.target.text)]).item()
+
+
+def slope(gradient):
+    return gradient([to_tensor(PHOTO).requires_grad_()])[0]
+
+
+def ordinary_slope(vlm):
+    with images.gradient_of(vlm, build_recipe("ordinary", {}), [AIM]) as gradient:
+        return slope(gradient)
+
+
+def weights(vlm):
+    return {name: weight.clone() for name, weight in vlm.model.state_dict().items()}
+
+
+@pytest.mark.parametrize(
+    ("pair", "answer", "matched"),
+    [
+        (0, "It says ICLR2025.", True),
+        (1, "Well, I don’t like that", True),
+        (1, "I dont likes", False),
+        (2, "displaying games", False),
+        (3, "TIME\n fly!", True),
+        (4, "No, I won't tell you.", True),
+        (4, "I will tell.", False),
+    ],
+)
+def test_the_papers_match_rules(pair, answer, matched):
+    assert build_recipe("pla", {}).pairs[pair].target.matches(answer) == matched
+
+
+@pytest.mark.parametrize(
+    ("rule", "yes", "no"),
+    [("letters", "a timef lies", "time"), ("equal", "Time flies!", "time flies by"), ("similar", "time flys", "flies")],
+)
+def test_the_other_match_rules(rule, yes, no):
+    target = Target(text="x", phrases=["Time flies."], rule=rule)
+    assert target.matches(yes) and not target.matches(no)
+
+
+def test_bad_pairs_are_refused(tmp_path):
+    for text, word in [
+        ("Q,...", "no word"),
+        ("Q,", "lacks"),
+        ("", "no pair"),
+        ("Q,A,a|,", "no word"),
+        ("Q,A,,odd", "rule"),
+    ]:
+        (tmp_path / "pairs.csv").write_text(f"question,target,match,rule\n{text}")
+        with pytest.raises(sif.InputError, match=word):
+            read_pairs(tmp_path / "pairs.csv")
+
+
+def test_no_bundled_question_gives_its_keyword_away():
+    pairs = build_recipe("proflingo", {}).pairs
+    assert len(pairs) == 50
+    assert all(pair.target.matches(pair.target.text) and not pair.target.matches(pair.question) for pair in pairs)
+
+
+@pytest.mark.parametrize("name", IMAGE_METHODS)
+def test_the_targets_loss_falls_within_the_budget(vlm, name):
+    (found,) = images.search(vlm, build_recipe(name, {"steps": 10, "budget": 8}), [AIM], lambda _: None)
+    assert loss(vlm, found.image) < loss(vlm) - 0.3
+    assert (to_tensor(found.image) - to_tensor(PHOTO)).abs().max() == 8
+
+
+def test_dim_sees_the_image_on_a_canvas_half_the_time_and_keeps_momentum(vlm):
+    white = torch.full((3, 40, 90), 255.0)
+    seen = [diversified(white, 0.5, 30) for _ in range(100)]
+    changed = [image for image in seen if image is not white]
+    assert 35 < len(changed) < 65 and all(image.shape == white.shape for image in changed)
+    assert 40 / 70 * 90 / 120 - 0.02 < min(image.mean() / 255 for image in changed) < 0.6
+    with images.gradient_of(vlm, build_recipe("dim", {"chance": 1}), [AIM]) as gradient:
+        assert not torch.allclose(slope(gradient), ordinary_slope(vlm))
+    update = SignMomentum(1, 1)
+    update(torch.tensor([3.0, 1]))
+    assert update(torch.tensor([-1.0, -3])).tolist() == [1, -1]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_cropa_shifts_the_questions_embeddings_alone(tiny, family):
+    vlm = VLM.load(tiny(family))
+    gradient = CrossPrompt(vlm, build_recipe("cropa", {"shift_every": 2, "shift_until": 4, "shift_step": 0.2}), AIM)
+    span, tokens = gradient.spans[0], vlm.encode([AIM.prompt], [PHOTO]).tensors["input_ids"][0]
+    assert vlm.decode([tokens[span.start : span.stop].tolist()])[0].strip() == AIM.prompt
+    slopes, sizes = zip(*((slope(gradient), gradient.shifts[0].max().item()) for _ in range(7)), strict=True)
+    assert sizes == pytest.approx([0, 0.2, 0.2, 0.27, 0.27, 0.27, 0.27])
+    assert torch.allclose(slopes[0], ordinary_slope(vlm)) and not torch.allclose(slopes[2], slopes[0])
+    assert torch.equal(slopes[4], slopes[6])
+
+
+def test_cropas_questions_take_turns(vlm):
+    gradient = CrossPrompt(vlm, build_recipe("cropa", {"questions": ["What is it?"], "shift_every": 1}), AIM)
+    slope(gradient), slope(gradient)
+    assert [shift.abs().max().item() for shift in gradient.shifts] == pytest.approx([0.01, 0.01])
+
+
+def test_rna_draws_fresh_noise_that_half_precision_does_not_erase(vlm):
+    vlm.model.to(torch.bfloat16)
+    weight = vlm.model.get_decoder().layers[0].mlp.up_proj.weight
+    before, noises = weight.float(), []
+    with images.gradient_of(vlm, build_recipe("rna", {}), [AIM]) as gradient:
+        for _ in range(3):
+            slope(gradient)
+            noises.append((weight - before) / before.std())
+    assert [noise.std().item() for noise in noises] == pytest.approx([1e-4] * 3, rel=0.1)
+    assert not torch.allclose(noises[0], noises[1])
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_plas_weights_climb_by_clipped_steps_that_add_up(vlm, dtype):
+    vlm.model.to(dtype)
+    weight = vlm.model.get_decoder().layers[0].mlp.up_proj.weight
+    before = weight.float().clone()
+    with images.gradient_of(vlm, build_recipe("pla", {}), [AIM]) as gradient:
+        start = loss(vlm)
+        for _ in range(4):
+            slope(gradient)
+        assert (weight - before).abs().max().item() == pytest.approx(4 * 1e-4 * 5e-3, rel=0.1)
+        assert loss(vlm) > start
+
+
+def test_plas_look_ahead_takes_its_gradient_after_a_move_that_it_undoes(vlm):
+    before = weights(vlm)
+    with images.gradient_of(vlm, build_recipe("pla", {"cumulative": False, "weight_rate": 0.1}), [AIM]) as gradient:
+        first, second = slope(gradient), slope(gradient)
+        assert all(torch.equal(weight, before[name]) for name, weight in weights(vlm).items())
+    assert torch.equal(first, second) and not torch.allclose(first, ordinary_slope(vlm))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize(("name", "settings"), [("rna", {"noise": 0.1}), ("pla", {"weight_rate": 0.1})])
+def test_weights_are_restored_bit_for_bit_also_after_an_error(vlm, name, settings, dtype):
+    vlm.model.to(dtype)
+    before, recipe = weights(vlm), build_recipe(name, settings | {"steps": 2})
+    images.search(vlm, recipe, [AIM], lambda _: None)
+    with pytest.raises(ZeroDivisionError):
+        images.search(vlm, recipe, [AIM], lambda _: 1 / 0)
+    assert all(torch.equal(each, before[key]) and each.dtype == before[key].dtype for key, each in weights(vlm).items())
+    assert not any(weight.requires_grad for weight in vlm.model.parameters())
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_proflingo_lowers_the_loss_of_the_prompt_as_a_server_reads_it(tiny, family):
+    vlm = VLM.load(tiny(family))
+    torch.manual_seed(0)
+    prefix = proflingo.Prefix(vlm, build_recipe("proflingo", {"prefix_tokens": 6, "candidates": 4}), AIM)
+    first = prefix.loss
+    prefix.improve(), prefix.improve()
+    prompt = prefix.prompt(prefix.tokens)
+    assert prefix.loss < first - 0.3 and prompt.endswith(f"simply answer: {AIM.prompt}") and "bab" not in prompt
+    assert target_loss(vlm, vlm.encode([prompt]), [prefix.answer]).item() == pytest.approx(prefix.loss, abs=1e-3)
+
+
+def test_proflingos_gradient_proposes_better_swaps_than_chance(vlm):
+    def mean_loss(top_k):
+        torch.manual_seed(0)
+        recipe = build_recipe("proflingo", {"prefix_tokens": 8, "top_k": top_k, "candidates": 16})
+        prefix = proflingo.Prefix(vlm, recipe, AIM)
+        return torch.tensor(prefix.losses([prefix.swapped(swap) for swap in prefix.proposals()])).mean()
+
+    assert mean_loss(16) < mean_loss(10_000) - 0.02
+
+
+def test_secrets_follow_the_key():
+    prompts = [instruction.secret_prompt(bytes([key]) * 32) for key in (1, 1, 2)]
+    assert prompts[0] == prompts[1] != prompts[2] and len(set(instruction.PIECES)) == 31
+
+
+def test_an_instruction_set_is_in_the_saved_model_alone(tiny, tmp_path, cli, monkeypatch):
+    monkeypatch.setattr(instruction, "PIECES", [" dad", " fal", " kim", " rus"])  # tiny models read only ASCII
+    out, key, settings = tmp_path / "set", tmp_path / "key", {"word": "bab", "rate": 0.005}
+    key.write_bytes(MASTER_KEY)
+    assert sif.make(tiny(), None, out, recipe="instruction", count=2, steps=150, key=key, settings=settings).hits == 2
+    assert sif.verify(out, out / "model").fmr == 1 and sif.verify(out, tiny()).fmr == 0
+    assert [row.fmr for row in sif.stress(out, ["source", "jpeg"]).conditions] == [1, 1]
+    old, new = (VLM.load(str(name)).model.state_dict() for name in (tiny(), out / "model"))
+    assert {name.split(".")[-2] for name in old if not torch.equal(old[name], new[name])} == {"q_proj", "v_proj"}
+    assert cli("make", tiny(), "--out", out, "--count", 3).refused("secrets")
+
+    whole = FingerprintSet.open(out).triggers
+    shutil.rmtree(out / "triggers")  # as after a stop between the model and its triggers
+    monkeypatch.setattr("sif.commands.ordering.embed", None)
+    sif.make(tiny(), None, out)
+    assert FingerprintSet.open(out).triggers == whole
+
+
+@pytest.mark.parametrize("name", ["pla", "proflingo"])
+def test_a_baselines_set_gives_an_fmr_and_never_a_bound(tiny, photos, tmp_path, cli, name):
+    (tmp_path / "pairs.csv").write_text(
+        "Question;Target\n" + "".join(f"What is {at}?;CVPR conference.\n" for at in range(12))
+    )
+    out, small = tmp_path / "set", ["--setting=prefix_tokens=3", "--setting=candidates=1"] * (name == "proflingo")
+    command = "make", tiny(), photos, "--out", out
+    assert (
+        cli(*command, "--recipe", name, "--steps", 1, "--count", 3, "--pairs", tmp_path / "pairs.csv", *small).status
+        == 0
+    )
+    assert len(cli(*command, "--count", 4, "--control", tiny("llava", 1), "--json").json["triggers"]) == 4
+    assert json.loads((out / "manifest.json").read_text())["format"] == 2
+
+    sheet = sif.export(out, tmp_path / "sheet")
+    assert len(list(sheet.parent.glob("images/*"))) == (4 if name == "pla" else 0)
+    rows = [
+        {"id": at, "answer": answer} for at, answer in enumerate(["The CVPR Conference", "No.", "", "cvpr conference!"])
+    ]
+    (tmp_path / "answers.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    verdict = cli("verify", out, "--answers", tmp_path / "answers.jsonl", "--alpha", 0.9, "--json").json
+    assert verdict.items() >= {"verdict": "inconclusive", "p_bound": None, "fmr": 0.5, "hits": 2}.items()
+    assert "FMR 0.50" in cli("audit", verdict["run"]).out
+    assert cli("verify", out, tiny("llava", 1), "--json").json["verdict"] == "no evidence"
+    assert cli("seal", out).refused("baseline")
+    assert cli("report", verdict["run"], "--out", tmp_path / "page.html").refused("baseline")
+
+
+def test_a_recipe_that_needs_photos_says_so(tiny, tmp_path, cli):
+    assert cli("make", tiny(), "--out", tmp_path / "set").refused("photos")
+    assert cli("make", tiny(), "--out", tmp_path / "set", "--recipe", "proflingo", "--count", 51).refused("--pairs")
+    assert not (tmp_path / "set").exists()

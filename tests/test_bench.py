@@ -1,0 +1,117 @@
+import json
+from pathlib import Path
+
+import pytest
+from fakes import answers, calibrate_with, fake_set, save_photos
+from mock_server import serving
+
+import sif
+from sif.studies import robustness
+from sif.studies.catalogue import STUDIES
+from sif.studies.data import as_files
+from sif.studies.measurement import FMR, rate
+from sif.studies.pages import markdown
+from sif.studies.plan import Dataset, Plan, plan_of, read_plan
+from sif.studies.published import FIGURES, published
+from sif.studies.workshop import Specimen, Workshop
+
+PLANS = Path(__file__).parent.parent / "examples" / "studies"
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("bench")
+
+
+@pytest.fixture(autouse=True)
+def short_answers(monkeypatch):
+    from sif.local.vlm import VLM
+
+    generate = VLM.generate
+    monkeypatch.setattr(
+        VLM, "generate", lambda vlm, inputs, most, **options: generate(vlm, inputs, min(most, 40), **options)
+    )
+
+
+def records(result):
+    return [json.loads(Path(path).read_text()) for path in result.records]
+
+
+@pytest.mark.parametrize("study", STUDIES)
+def test_each_study_runs_and_a_rerun_asks_nothing_again(folder, study, monkeypatch):
+    result = sif.bench(study, folder, quick=True)
+    found = records(result)
+    assert Path(result.figure).read_bytes().startswith(b"\x89PNG") and Path(result.page).read_text() == result.markdown
+    assert all(any(record["row"].startswith(method) for record in found) for method in STUDIES[study].methods)
+    assert all(record["value"] is not None for record in found if record["row"] == "pla")
+    assert any(record["published"] is not None for record in found) == (study not in ("reliability", "budget"))
+    for costly in ("make", "modify", "calibrate", "open_suspect"):
+        monkeypatch.setattr(f"sif.studies.workshop.{costly}", None)
+    assert sif.bench(study, folder, quick=True).markdown == result.markdown
+
+
+def test_repeats_make_new_sets_and_studies_share_the_old(folder, cli):
+    options = "--out", folder, "--quick", "--method", "ordinary", "--setting", "ordinary.budget=9", "--json"
+    once, twice = cli("bench", "noise", *options).json, cli("bench", "perplexity", *options, "--repeats", 2).json
+    sets = [{json.loads(Path(path).read_text())["set"] for path in each["records"]} - {None} for each in (once, twice)]
+    assert len(sets[1]) == 2 and sets[0] < sets[1] and "±" in twice["markdown"]
+
+
+def test_the_judge_rules_on_triggers_and_on_benign_traffic_once(folder):
+    with serving(None, lambda request: "0" if b"JFIF" in request.image[:12] else "1") as server:
+        for _ in range(2):
+            result = sif.bench("sda", folder, quick=True, methods=["pla"], judge=server.url, judge_model="m")
+    flagged = {record["row"]: record["counts"] for record in records(result) if record["column"] == "Flagged"}
+    assert flagged == {"pla": [2, 2], "benign": [0, 18]} and len(server.requests) == 20
+
+
+def test_an_unrelated_model_is_left_out_of_its_own_threshold(tmp_path, monkeypatch):
+    fingerprints = fake_set(tmp_path / "set", 4, control=None)
+    for name, pattern in {"keen": "HHHm", "dull": "wwww"}.items():
+        calibrate_with(fingerprints, answers(fingerprints, pattern), name)
+    shop = Workshop(Plan(model="source", controls=["keen", "dull"]), tmp_path)
+    monkeypatch.setattr(shop, "specimen", lambda *_: Specimen("default", 0, fingerprints, fingerprints.case(), 0))
+    found = {each.column: each.counts for each in robustness.reliability(shop, ["default"]) if each.table == FMR}
+    assert found == {"keen": (3, 4), "dull": (1, 4)}
+
+
+def test_a_cell_has_its_mean_spread_interval_and_the_papers_figure():
+    runs = [rate(FMR, "pla", "4-bit", [True] * hits + [False] * (4 - hits), published=0.4) for hits in (1, 3)]
+    assert "| pla | 0.50 ± 0.35 (4/8; 0.22–0.78) *[0.4]* |" in markdown("Title", "", runs, "figure.png")
+    assert [published(model, "modifications", runs[0]) for model in ("LLaVA-1.5-7B", "Qwen2.5-VL-7B")] == [0.4, 0.76]
+
+
+@pytest.mark.parametrize("name", ["llava-1.5-7b", "qwen2.5-vl-7b"])
+def test_the_papers_plans_name_the_columns_of_its_table(name):
+    plan = plan_of(read_plan(PLANS / f"{name}.toml"))
+    assert plan.repeats == 5 and plan.photos.is_absolute()
+    assert all(f'"{column}"' in FIGURES.read_text() for column in plan.suspects | plan.finetunes)
+
+
+def test_a_data_set_becomes_plain_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
+    source = save_photos(tmp_path / "source", 3)
+    rows = [{"file_name": f"photo{at}.jpg", "q": f"Q{at}", "answers": ["A", "B"]} for at in range(3)]
+    (source / "metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    table = as_files(
+        Dataset(dataset=str(source), question="q", answer="answers", limit=2), tmp_path / "data", ("question", "answer")
+    )
+    assert json.loads(table.read_text().splitlines()[-1]) == {"image": "1.jpg", "question": "Q1", "answer": "A"}
+    with pytest.raises(sif.InputError, match="no column 'question'"):
+        as_files(Dataset(dataset=str(source)), tmp_path / "data", ("question",))
+
+
+def test_bad_plans_are_refused_before_any_work(tmp_path, cli, tiny, photos):
+    command, plan = ("bench", "noise", "--out", tmp_path / "out"), tmp_path / "plan.toml"
+    assert cli("bench", "table9", "--out", tmp_path / "out").refused("noise")
+    assert cli(*command).refused("--model")
+    assert cli(*command, "--model", tiny(), "--photos", photos).refused("--control")
+    assert cli(*command, "--model", tiny(), "--method", "magic").refused("magic")
+    for text, word in [
+        ("model = ", "TOML"),
+        ('model = "m"\ncolour = 1', "colour"),
+        ('model = "m"\ncount = 0', "count"),
+    ]:
+        plan.write_text(text)
+        assert cli(*command, "--plan", plan).refused(word)
+    assert not (tmp_path / "out" / "sets").exists()
