@@ -1,14 +1,12 @@
 """What triggers for SmolVLM-256M survive: python benchmarks/robustness.py PHOTOS TRAINING_PHOTOS --work DIR
 
 Prints the tables of docs/results.md. Every measurement is kept in DIR as it is made, so a rerun resumes.
+The sets are those of `sif bench --out DIR`.
 """
 
 import argparse
 import json
 import logging
-import subprocess
-import sys
-import time
 from functools import cache, partial
 from pathlib import Path
 
@@ -16,13 +14,16 @@ from naturalness import naturalness
 from suspects import divergence, fine_tune, same_encoder_stranger
 
 import sif
+from sif.cli.app import keep_freed_memory
 from sif.commands.demo import CONTROL, ONE_TILE, SOURCE
-from sif.commands.stress import BATCH, measure
-from sif.evidence.fingerprints import FingerprintSet
+from sif.commands.staging import BATCH
+from sif.commands.stress import measure
 from sif.evidence.rates import wilson_interval
 from sif.local.checkpoint import seeded
 from sif.local.responder import LocalResponder
 from sif.photos import load_photo
+from sif.studies.plan import Plan
+from sif.studies.workshop import Workshop
 
 RELATIVE = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 SAMPLES = 3
@@ -59,17 +60,6 @@ def kept(path, job):
     return json.loads(path.read_text())
 
 
-def make(options, recipe, steps):
-    command = [sys.executable, "-m", "sif", "make", SOURCE, options.photos, "--out", options.work / recipe]
-    command += [f"--count={options.count}", f"--recipe={recipe}", *([f"--steps={steps}"] if steps else [])]
-    command += [f"--processor={name}={value}" for name, value in ONE_TILE.items()]
-    began = time.perf_counter()
-    subprocess.run(command, stdout=sys.stderr, check=True)
-    seconds = (time.perf_counter() - began) / options.count
-    sif.calibrate(options.work / recipe, CONTROL, processor=ONE_TILE)
-    return seconds
-
-
 def survive(options, fingerprints, condition):
     if condition == "stitched":
         responder = LocalResponder(stitched(options.training_photos), BATCH)
@@ -89,13 +79,16 @@ def rate(results):
     return f"{hits / answers:.2f} ({hits}/{answers}; {low:.2f}–{high:.2f})"
 
 
-def measure_recipe(options, recipe, steps):
+def measure_recipe(options, recipe, count, steps=None, only=None):
     """A cell for each row, by the row's name."""
-    seconds = kept(options.work / f"{recipe}-seconds.json", partial(make, options, recipe, steps))
-    cells = {"Seconds a trigger": f"{seconds:.0f}"}
-    fingerprints, results = FingerprintSet.open(options.work / recipe), {}
+    plan = Plan(model=SOURCE, photos=options.photos, processor=ONE_TILE, count=count, steps=steps, controls=[CONTROL])
+    made = Workshop(plan, options.work).specimen(recipe)
+    cells = {"Seconds a trigger": f"{made.seconds / count:.0f}"}
+    fingerprints, results, label = made.fingerprints, {}, made.fingerprints.folder.name
     for name, condition, _, _ in ROWS:
-        path = options.work / f"{recipe}-{condition.replace('/', '-').replace(':', '-')}.json"
+        if only and condition not in (*only, "source"):
+            continue
+        path = options.work / f"{label}-{condition.replace('/', '-').replace(':', '-')}.json"
         results[condition] = kept(path, partial(survive, options, fingerprints, condition))
         cells[name] = rate(results[condition])
         logging.warning("%s, %s: %s", recipe, name, cells[name])
@@ -103,7 +96,7 @@ def measure_recipe(options, recipe, steps):
     triggers = fingerprints.triggers
     photos = [load_photo(options.photos / trigger.photo) for trigger in triggers]
     read = kept(
-        options.work / f"{recipe}-natural.json",
+        options.work / f"{label}-natural.json",
         partial(naturalness, fingerprints, photos, results["source"][0]["texts"]),
     )
     cells["Answers that loop (plain photos)"] = "{} ({})".format(*read["loops"])
@@ -130,18 +123,26 @@ def main():
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--count", type=int, default=12)
     parser.add_argument("--paper-steps", type=int, help="measure the paper's recipe too, with this many steps")
+    parser.add_argument("--paper-count", type=int, help="with fewer triggers")
+    parser.add_argument("--paper-rows", nargs="*", metavar="CONDITION", help="and under these conditions alone")
     options = parser.parse_args()
+    keep_freed_memory()
     options.work.mkdir(parents=True, exist_ok=True)
-    columns = {"Default recipe": measure_recipe(options, "default", None)}
+    columns = {"Default recipe": measure_recipe(options, "default", options.count)}
     if options.paper_steps:
-        columns[f"Paper's recipe, {options.paper_steps} steps"] = measure_recipe(options, "paper", options.paper_steps)
+        columns[f"Paper's recipe, {options.paper_steps} steps"] = measure_recipe(
+            options, "paper", options.paper_count or options.count, options.paper_steps, options.paper_rows
+        )
 
     def table(*rows):
         print("", *(f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]]), sep="\n")
 
     table(
         ["Suspect", "Target", *columns, "Published FMR (LLaVA-1.5-7B)"],
-        *([name, target, *(cells.pop(name) for cells in columns.values()), paper] for name, _, target, paper in ROWS),
+        *(
+            [name, target, *(cells.pop(name, "") for cells in columns.values()), paper]
+            for name, _, target, paper in ROWS
+        ),
     )
     table(
         ["Measure", *columns],

@@ -1,0 +1,97 @@
+"""The fast paths compute what the plain ones do."""
+
+from functools import partial
+from types import SimpleNamespace
+
+import paper_loop
+import pytest
+import torch
+from counting import counted
+from fakes import MASTER_KEY, picture
+from speed import default_step, paper_step
+from tiny import FAMILIES
+
+from sif.evidence.watermark import Watermark
+from sif.local.checkpoint import count_parameters, placement, read_config
+from sif.local.jpeg import jpeg
+from sif.local.pixels import to_image, to_tensor
+from sif.local.vlm import VLM
+from sif.methods import safd
+from sif.methods.search import Task
+from sif.methods.tiles import Tiles, few_tiles
+from sif.photos import decode, encode
+from sif.recipes.watermarks import DefaultRecipe, PaperRecipe
+
+PROMPTS = ["Describe this image in detail.", "What is it?"]
+
+
+def enrolled(vlm, recipe, photos):
+    mark = Watermark(MASTER_KEY, recipe.gamma)
+    return safd.enrol(
+        vlm, recipe, [Task(photo, prompt, [], mark) for photo, prompt in zip(photos, PROMPTS, strict=True)]
+    )
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_the_batched_gradient_is_the_plain_loops(tiny, family, monkeypatch):
+    monkeypatch.setattr("sif.local.vlm.to_bytes", torch.Tensor.detach)  # it does not round a resized image; we do
+    vlm, recipe = VLM.load(tiny(family)), PaperRecipe(teacher_tokens=9)
+    photos = [picture(0, vlm.trigger_size((1, 1))), picture(1, vlm.trigger_size((3, 2)))]
+    torch.manual_seed(0)
+    students = enrolled(vlm, recipe, photos)
+    del students[1].teacher[5:]
+    fast = safd.gradient(vlm, recipe, students, [to_tensor(photo).requires_grad_() for photo in photos])
+    for student, photo, ours in zip(students, photos, fast, strict=True):
+        plain = paper_loop.gradient(
+            vlm.model, vlm.processor, {}, student.prompt, to_tensor(photo), student.teacher, student.green, recipe
+        )
+        assert (ours - plain).norm() < 1e-3 * plain.norm()
+
+
+def test_a_step_of_ours_never_waits_for_the_device(tiny):
+    vlm = VLM.load(tiny())
+    students = enrolled(vlm, PaperRecipe(teacher_tokens=4), [picture(0), picture(1)])
+    for step in (partial(paper_step, vlm, students), default_step(vlm, DefaultRecipe(answer_tokens=4), 2)):
+        assert counted(step)[1]["sif"] == 2  # the first step checks each gradient
+        assert counted(step)[1]["sif"] == 0
+
+
+@pytest.mark.parametrize(("family", "overview"), [("smolvlm", -1), ("llava_next", 0), ("internvl", -1)])
+def test_a_few_tiles_stand_for_all(tiny, family, overview):
+    vlm, photos = VLM.load(tiny(family)), [picture(0, (96, 32)), picture(1, (32, 64))]
+    tiles = [Tiles(vlm, vlm.encode(PROMPTS[:1], [photo]), to_tensor(photo)) for photo in photos]
+    assert all(each.overview == overview % each.count for each in tiles)
+    answers, seen = vlm.pad([[200, 310], [700, 800]])[0], []
+    patches = next(module for module in vlm.tower.modules() if isinstance(module, torch.nn.Conv2d))
+    patches.register_forward_hook(lambda *call: seen.append(len(call[2])))
+
+    def run(images, count):
+        pixels = [to_tensor(image).requires_grad_() for image in images]
+        with few_tiles(vlm, tiles, count):
+            logits = vlm.logits(vlm.encode(PROMPTS, pixels), answers)
+        assert all(slope.abs().max() > 0 for slope in torch.autograd.grad(logits.square().sum(), pixels))
+        return logits
+
+    torch.testing.assert_close(run(photos, 2), run(photos, 0), atol=1e-3, rtol=1e-3)
+    assert seen == [4, sum(each.count for each in tiles)] and seen[1] > 4
+    others = [picture(2, (96, 32)), picture(3, (32, 64))]
+    errors = [(run(others, 2) - run(others, 0)).abs().max() for _ in range(max(each.count for each in tiles) - 1)]
+    assert errors[-1] < 1e-3 < errors[0]  # each tile has had its turn
+
+
+@pytest.mark.parametrize("quality", [65, 90])
+def test_jpeg_on_the_device_does_what_an_encoder_does(quality):
+    torch.manual_seed(0)
+    image = (to_tensor(picture(0, (75, 53))) + 12 * torch.randn(3, 53, 75)).round().clamp(0, 255)
+    real = to_tensor(decode(encode(to_image(image), "JPEG", quality=quality)))
+    assert (jpeg(image, quality) - real).std() < 0.3 * (image - real).std()
+
+
+def test_only_a_model_that_crowds_one_gpu_is_sharded(tiny, monkeypatch):
+    config, gpu = read_config(tiny()), torch.device("cuda")
+    size = 2 * count_parameters(config)
+    for gpus, free, where in [(2, 2 * size, gpu), (2, size, "balanced"), (1, size, gpu)]:
+        fake = SimpleNamespace(device_count=lambda gpus=gpus: gpus, mem_get_info=lambda free=free: (free, free))
+        for name, function in vars(fake).items():
+            monkeypatch.setattr(torch.cuda, name, function)
+        assert placement(config, torch.bfloat16, gpu) == where
