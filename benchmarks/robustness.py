@@ -26,6 +26,7 @@ from sif.studies.plan import Plan
 from sif.studies.workshop import Workshop
 
 RELATIVE = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
+PARAPHRASER = "HuggingFaceTB/SmolLM2-360M-Instruct"
 SAMPLES = 3
 # The suspect, its condition, the target, and the paper's FMR on LLaVA-1.5-7B.
 ROWS = [
@@ -45,7 +46,7 @@ ROWS = [
     ("Crop of 1% from each edge", "crop:0.01", "≥ 0.60", ""),
     ("Pruning 20%", "prune:both", "≥ 0.80", "0.30"),
     ("Weight noise 0.002", "noise:both", "≥ 0.80", "0.37"),
-    ("Paraphrase by flan-t5-base", "paraphrase", "≥ 0.80", "0.78"),
+    ("Paraphrase by SmolLM2-360M", f"paraphrase:{PARAPHRASER}", "≥ 0.80", "0.78"),
     ("Fine-tune, vision tower frozen", "fine-tune-language", "≥ 0.80", "0.31–0.67"),
     ("Fine-tune, vision tower too", "fine-tune-all", "≥ 0.80", "0.31–0.67"),
     ("The source as shipped, 17 tiles", "shipped", "≥ 0.60", ""),

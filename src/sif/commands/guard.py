@@ -13,6 +13,7 @@ from sif.asking.gates import Gates
 from sif.asking.sda import BATCH, Guarded
 from sif.commands.attack import MEANING, REFERENCE, Attack, load_gauges
 from sif.commands.questioning import is_url, open_responder
+from sif.commands.staging import overrides_for
 from sif.files import StrPath
 from sif.progress import Progress, silent
 
@@ -49,7 +50,9 @@ def guard(
         if not ipaddress.ip_address(address).is_loopback:
             log.warning("The guard asks for no key: anyone who can reach %s can use the upstream.", host)
         _, inner = open_responder(upstream, model, None if remote else processor, access, batch=BATCH)
-        gauges = load_gauges(reference or REFERENCE, processor, meaning or MEANING)
+        name = os.fspath(reference or REFERENCE)
+        overrides = processor if remote else overrides_for(name, os.fspath(upstream), processor or {})
+        gauges = load_gauges(name, overrides, meaning or MEANING)
         guarded = attack.around(inner, gauges, progress, remote=remote)
         with serving(guarded, model or "model", listener):
             yield Guard(f"http://{f'[{address}]' if ':' in address else address}:{port}/v1", guarded)

@@ -5,7 +5,7 @@ import math
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from itertools import islice
 from types import ModuleType
 from typing import Any
@@ -18,8 +18,13 @@ log = logging.getLogger(__name__)
 
 LOOK_AHEAD = 2  # batches for each worker that may wait behind a slow one; a kill loses them
 LOSSES_IN_A_ROW = 3  # for each worker
-# Ray reads these as it is imported: loopback only, a token against other users of the machine, and no reports.
-LOCAL_RAY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_AUTH_MODE": "token", "RAY_USAGE_STATS_ENABLED": "0"}
+# A Ray of our own: on loopback, closed to the machine's other users, and sending no reports.
+LOCAL_RAY = {
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    "RAY_AUTH_MODE": "token",
+    "RAY_AUTH_TOKEN": secrets.token_hex(32),  # Ray keeps the first that it reads in a process
+    "RAY_USAGE_STATS_ENABLED": "0",
+}
 
 
 class Worker:
@@ -134,19 +139,17 @@ def ray_workers(
 
 @contextmanager
 def _connected(address: str | None) -> Iterator[ModuleType]:
-    local = LOCAL_RAY | {"RAY_AUTH_TOKEN": secrets.token_hex(32)}
-    with patch.dict(os.environ, {} if address else local):
+    with ExitStack() as held:
+        held.enter_context(patch.dict(os.environ, {} if address else LOCAL_RAY))
         import ray
 
-        if ray.is_initialized():  # the caller's own connection, which stays open
-            yield ray
-            return
-        own = {} if address else {"include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-        try:
-            ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **own)
-        except (ConnectionError, ValueError) as error:
-            raise InputError(f"Cannot reach Ray ({first_line(error)}): check --ray.") from None
-        try:
-            yield ray
-        finally:
-            ray.shutdown()
+        if not ray.is_initialized():  # else it is the caller's own connection, which stays open
+            # Ray reads its switch for loopback as it is imported, which may have been earlier.
+            held.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", bool(address)))
+            own = {} if address else {"include_dashboard": False}
+            try:
+                ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **own)
+            except (ConnectionError, ValueError) as error:
+                raise InputError(f"Cannot reach Ray ({first_line(error)}): check --ray.") from None
+            held.callback(ray.shutdown)
+        yield ray

@@ -62,7 +62,7 @@ def bench(
         )
         sizes = {method: shop.terms(method, {}) for method in methods}
         paths, store = [], folder / "records" / study / sha256(canonical(chosen.model_dump(mode="json")))[:12]
-        write_whole(store / "plan.json", chosen.model_dump_json(indent=1).encode())
+        write_whole(store / "plan.json", chosen.model_dump_json(indent=1, exclude={"judge", "judge_key_env"}).encode())
         for number, measured in enumerate(run(shop, methods)):
             paths.append(store / f"{number:04d}.json")
             measured.model_copy(update={"published": published(chosen.published, study, measured)}).save(paths[-1])
