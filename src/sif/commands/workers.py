@@ -144,8 +144,8 @@ def _connected(address: str | None) -> Iterator[ModuleType]:
         import ray
 
         if not ray.is_initialized():  # else it is the caller's own connection, which stays open
-            # Ray reads its switch for loopback as it is imported, which may have been earlier.
-            held.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", bool(address)))
+            if not address:  # Ray reads its switch for loopback as it is imported, which may have been earlier
+                held.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
             own = {} if address else {"include_dashboard": False}
             try:
                 ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **own)
