@@ -38,6 +38,14 @@ def test_a_stored_run_audits_as_it_did():
     assert audit.p_bound == pytest.approx(1 / 51368.9) and audit.run_digest == PINNED["run_digest"]
 
 
+def test_a_stored_baseline_set_and_its_run_score_as_they_did():
+    stored = FingerprintSet.open(DATA / "format-2-set")
+    assert [score.hit for score in stored.case().source_scores] == [True, True, True, True, False]
+    audit = sif.audit(DATA / "format-2-run")
+    assert (audit.verdict, audit.hits, audit.queries, audit.problems) == ("inconclusive", 3, 5, [])
+    assert audit.run_digest == "a0f0852a87a9d98a40d543e95a489ded037a027d024462a1196614ed49486b68"
+
+
 @pytest.mark.parametrize(("gamma", "counts"), [(0.04, "words"), (0.5, "tokens")])
 def test_real_captions_under_fresh_keys_hit_at_most_5_percent_of_the_time(example_set, gamma, counts):
     stored, chance = FingerprintSet.open(example_set), random.Random(0)
