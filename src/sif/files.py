@@ -30,6 +30,11 @@ def canonical(value: Any) -> bytes:
     return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
 
 
+def short_digest(value: Any) -> str:
+    """A file name for what was made from `value`."""
+    return sha256(canonical(value))[:12]
+
+
 def write_whole(path: Path, data: bytes, *, durable: bool = True) -> None:
     """Write through a rename, readable by the owner alone. `durable` also outlasts a power cut."""
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -43,6 +48,16 @@ def write_whole(path: Path, data: bytes, *, durable: bool = True) -> None:
         Path(partial).replace(path)
     finally:
         Path(partial).unlink(missing_ok=True)
+
+
+@contextmanager
+def whole_folder(folder: Path) -> Iterator[Path]:
+    """An empty folder to fill, which takes this one's place if the block ends well."""
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder.parent) as scratch:
+        (partial := Path(scratch) / "folder").mkdir()
+        yield partial
+        partial.replace(folder)
 
 
 def read_bytes(path: Path, limit: int = 1 << 30) -> bytes:

@@ -5,7 +5,7 @@ import io
 import logging
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -69,6 +69,27 @@ def find_photos(folder: Path) -> list[Photo]:
     if not photos:
         raise no_usable_photo(folder)
     return list(photos.values())
+
+
+def decoded(photos: Iterable[Photo]) -> Iterator[tuple[Photo, Image.Image]]:
+    """Each photo that loads, with its pixels. The others are reported and skipped."""
+    for photo in photos:
+        try:
+            yield photo, load_photo(photo.path)
+        except UnusablePhotoError as error:
+            log.warning("Skipped %s: %s.", photo.name, error)
+
+
+def photo_beside(table: Path, place: str, name: str, checked: set[Path]) -> Path:
+    """The photo that a table names at `place`. It must load; `checked` remembers those that did."""
+    path = table.parent / name.replace("\\", "/")
+    if path not in checked:
+        try:
+            load_photo(path)
+        except UnusablePhotoError as error:
+            raise InputError(f"{table}, {place}: cannot use {name}, as {error}.") from None
+        checked.add(path)
+    return path
 
 
 def no_usable_photo(folder: Path) -> InputError:

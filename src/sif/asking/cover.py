@@ -1,6 +1,5 @@
 """Ordinary queries mixed in among the triggers (paper §6.2)."""
 
-import logging
 import random
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -9,18 +8,7 @@ from pathlib import Path
 
 from sif.asking.responder import Query, Replies, Responder
 from sif.errors import InputError
-from sif.photos import (
-    UnusablePhotoError,
-    decode,
-    encode,
-    find_photos,
-    load_photo,
-    no_usable_photo,
-    resized,
-    with_long_edge,
-)
-
-log = logging.getLogger(__name__)
+from sif.photos import decode, decoded, encode, find_photos, no_usable_photo, resized, with_long_edge
 
 MAX_RATIO = 100
 USUAL_EDGE = 512  # beside triggers that have no image
@@ -56,13 +44,7 @@ class Covered:
             yield query
 
     def _next_image(self, long_edge: int) -> bytes:
-        while self.photos:
-            photo = self.photos.pop(0)
-            try:
-                image = load_photo(photo.path)
-            except UnusablePhotoError as error:
-                log.warning("Skipped %s: %s.", photo.name, error)
-                continue
+        for photo, image in decoded(self.photos.pop(0) for _ in range(len(self.photos))):
             self.photos.append(photo)
             return encode(resized(image, with_long_edge(image.size, long_edge)))
         raise no_usable_photo(self.folder)

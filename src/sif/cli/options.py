@@ -65,11 +65,11 @@ def by_recipe(items: list[str] | None) -> dict[str, dict[str, Any]]:
 
 def access(
     api_key_env: str | None, header: list[str] | None, body: list[str] | None, drop: list[str] | None,
-    *pressure: Any,
+    concurrency: int, rate: float = Access.rate, pace: float = Access.pace, timeout: float = Access.timeout,
+    attempts: int = Access.attempts,
 ) -> Access:  # fmt: skip
-    """`pressure` is the concurrency, the rate, the pace, the timeout and the attempts, or the first of them."""
     headers, fields = _pairs("--header", header, ":", "'NAME: VALUE'"), assignments("--body", body)
-    return Access(api_key_env, headers, fields, tuple(drop or ()), *pressure)
+    return Access(api_key_env, headers, fields, tuple(drop or ()), concurrency, rate, pace, timeout, attempts)
 
 
 def _pairs(option: str, items: list[str] | None, separator: str, shape: str) -> dict[str, str]:

@@ -1,6 +1,5 @@
 """Make a set of triggers for a model, or resume or grow one."""
 
-import logging
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain, islice
@@ -15,14 +14,12 @@ from sif.errors import InputError, require_extra
 from sif.evidence.fingerprints import MANIFEST, MAX_TRIGGERS, FingerprintSet, Trigger, matching_key
 from sif.evidence.keys import read_key
 from sif.files import StrPath, locked, sha256
-from sif.photos import Photo, UnusablePhotoError, find_photos, load_photo, no_usable_photo
+from sif.photos import Photo, decoded, find_photos, no_usable_photo
 from sif.progress import Progress, silent
 from sif.prompts import read_prompts
 from sif.recipes import build_recipe
 from sif.recipes.baselines import Instruction, ProFLingo
 from sif.targets import read_pairs
-
-log = logging.getLogger(__name__)
 
 DEFAULT_COUNT = 200
 BATCH = 8
@@ -129,10 +126,5 @@ def _unused_photos(
 
 def _usable(photos: Sequence[Photo], seed: int) -> Iterator[Photo]:
     """The photos that decode, in an order that the seed fixes and that new photos do not disturb."""
-    for photo in sorted(photos, key=lambda photo: sha256(f"{seed} {photo.digest}".encode())):
-        try:
-            load_photo(photo.path)
-        except UnusablePhotoError as error:
-            log.warning("Skipped %s: %s.", photo.name, error)
-        else:
-            yield photo
+    ordered = sorted(photos, key=lambda photo: sha256(f"{seed} {photo.digest}".encode()))
+    return (photo for photo, _ in decoded(ordered))

@@ -11,7 +11,7 @@ from sif.errors import InputError
 from sif.evidence.fingerprints import FingerprintSet
 from sif.evidence.watermark import Watermark
 from sif.files import sha256
-from sif.local.checkpoint import load_checkpoint, save_checkpoint, seeded
+from sif.local.checkpoint import save_checkpoint, seeded
 from sif.local.vlm import VLM
 from sif.methods.baselines.instruction import embed, positive_answer, secret_prompt
 from sif.photos import Photo, load_photo
@@ -91,6 +91,6 @@ def _instructions(solo: Solo, fingerprints: FingerprintSet, recipe: Instruction,
             embed(solo.vlm, recipe, secrets, decoys, lambda share: progress("Training the model", share, 1))
         save_checkpoint(solo.vlm.model, solo.vlm.processor, fingerprints.marked_model)
     del solo.vlm
-    solo.vlm = VLM(*load_checkpoint(str(fingerprints.marked_model)))
+    solo.vlm = VLM.load(fingerprints.source)
     target = Target(text=positive_answer(recipe), phrases=[recipe.word])
     return (Order(index, "", SECRET, None, prompt, target) for index, prompt in enumerate(secrets))

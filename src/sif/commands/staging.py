@@ -13,7 +13,7 @@ from sif.commands.modify import modify
 from sif.commands.questioning import is_url
 from sif.commands.scenarios import Scenario
 from sif.errors import InputError
-from sif.files import canonical, sha256
+from sif.files import short_digest
 from sif.progress import Progress, silent
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def open_suspect(
 
     name = scenario.model or source
     for change in scenario.changes:
-        copy = store / f"{change.replace(':', '-')}-{sha256(canonical([name, seed]))[:12]}"
+        copy = store / f"{change.replace(':', '-')}-{short_digest([name, seed])}"
         name = str(copy if copy.exists() else modify(name, change, copy, seed=seed))
     return LocalResponder(VLM.load(name, None if scenario.shipped else overrides, known_only=True), BATCH)
 

@@ -149,10 +149,8 @@ def _source(fingerprints: FingerprintSet, given: StrPath | None, is_asked: bool)
     from sif.local.checkpoint import fetch, identify
 
     marked, made_for = fingerprints.marked_model, fingerprints.manifest.making.source
-    if marked.exists() and given is None:
-        return str(marked)
-    name = os.fspath(given or made_for.name)
-    if is_asked:
+    name = os.fspath(given or fingerprints.source)
+    if is_asked and name != str(marked):
         fetch(name)
         if identify(name)[1] != (identify(str(marked))[1] if marked.exists() else made_for.weights):
             raise InputError(f"{name} does not have the weights that the set was made for: name those with --source.")

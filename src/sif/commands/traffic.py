@@ -1,18 +1,16 @@
 """Benign queries: a table of images and questions, or a folder of photos with ordinary questions."""
 
-import logging
 import random
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 from sif.asking.responder import Query
 from sif.errors import InputError
-from sif.photos import UnusablePhotoError, encode, find_photos, load_photo, no_usable_photo
+from sif.photos import decoded, encode, find_photos, load_photo, no_usable_photo, photo_beside
 from sif.prompts import BUNDLED, read_prompts
 from sif.tables import read_table
-
-log = logging.getLogger(__name__)
 
 QUESTIONS = BUNDLED.with_name("questions.txt")
 MAX_QUERIES = 5000
@@ -36,16 +34,8 @@ class Traffic:
 
 
 def _from_photos(folder: Path, count: int | None) -> list[tuple[Path | None, str]]:
-    chance, found, usable = random.Random(0), find_photos(folder), list[Path]()
-    for photo in chance.sample(found, len(found)):
-        if len(usable) == (count or MAX_QUERIES):
-            break
-        try:
-            load_photo(photo.path)
-        except UnusablePhotoError as error:
-            log.warning("Skipped %s: %s.", photo.name, error)
-        else:
-            usable.append(photo.path)
+    chance, found = random.Random(0), find_photos(folder)
+    usable = [photo.path for photo, _ in islice(decoded(chance.sample(found, len(found))), count or MAX_QUERIES)]
     if not usable:
         raise no_usable_photo(folder)
     questions = read_prompts(QUESTIONS)
@@ -56,17 +46,12 @@ def _from_photos(folder: Path, count: int | None) -> list[tuple[Path | None, str
 
 def _from_table(path: Path, count: int) -> list[tuple[Path | None, str]]:
     rows, items = list(read_table(path, ["image", "question"])), list[tuple[Path | None, str]]()
+    checked: set[Path] = set()
     for row in random.Random(0).sample(rows, min(count, len(rows))):
         name, question = (row.cells[column].strip().replace("\r\n", "\n") for column in ("image", "question"))
-        image = path.parent / name.replace("\\", "/") if name else None
         if not question:
             raise InputError(f"{path}, {row.place}, lacks a question: fill it in, or delete it.")
-        try:
-            if image:
-                load_photo(image)
-        except UnusablePhotoError as error:
-            raise InputError(f"{path}, {row.place}: cannot use {name}, as {error}.") from None
-        items.append((image, question))
+        items.append((photo_beside(path, row.place, name, checked) if name else None, question))
     if not items:
         raise InputError(f"{path} holds no query: add rows of image and question.")
     return items

@@ -37,22 +37,22 @@ class Worker:
 
 
 class Workers:
+    source: Source  # as the first worker to load it found it
+
     def __init__(self, ray: Any, count: int, resources: dict[str, Any], loading: tuple[Any, ...], batch: int) -> None:
         self.ray, self.count, self.batch, self.capacity = ray, count, batch, count * batch
         self.kind, self.loading = ray.remote(Worker).options(**resources), (*loading, batch)
         self.hired: list[Any] = []
         self.idle: list[Any] = []
         self.busy: dict[Any, tuple[Any, int | None]] = {}  # by future: its worker, and its batch unless it is loading
-        self.sources: list[Source] = []
         self.losses = 0
         for _ in range(count):
             self._hire()
 
     def start(self) -> None:
         """Wait for one worker. The others join as they are ready."""
-        while not self.sources:
+        while not self.idle:
             self._wait()
-        self.source = self.sources[0]
 
     def map(
         self, job: Job[Item, Result], items: Iterable[Item], total: int, done: Callable[[float], None]
@@ -104,8 +104,9 @@ class Workers:
         if number is not None:
             self.losses = 0
             return {number: result}
-        self.sources.append(result)
-        if result.identity.weights != self.sources[0].identity.weights:
+        if not hasattr(self, "source"):
+            self.source = result
+        if result.identity.weights != self.source.identity.weights:
             raise InputError(f"The workers find different weights at {result.identity.name}: give all the same.")
         return {}
 

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer
 
 from sif.errors import InputError
 from sif.evidence.case import Case
-from sif.evidence.keys import KEY_BYTES, key_check, read_key
+from sif.evidence.keys import key_check, read_key, write_key
 from sif.evidence.records import (
     AnyTarget,
     Control,
@@ -92,11 +92,7 @@ class FingerprintSet:
         cls, folder: Path, making: Making, rule: Rule | TargetRule, tokenizer: bytes, key: bytes | None
     ) -> "FingerprintSet":
         """The manifest comes last: a folder without one is a start that was cut short, and its key stands."""
-        if (folder / MASTER_KEY).exists():
-            key = matching_key(folder, key)
-        else:
-            key = key or secrets.token_bytes(KEY_BYTES)
-            write_whole(folder / MASTER_KEY, f"{key.hex()}\n".encode())
+        key = matching_key(folder, key) if (folder / MASTER_KEY).exists() else write_key(folder / MASTER_KEY, key)
         write_whole(folder / TOKENIZER, tokenizer)
         manifest = Manifest(
             format=FORMAT if isinstance(rule, Rule) else BASELINE_FORMAT,
@@ -133,6 +129,11 @@ class FingerprintSet:
     def marked_model(self) -> Path:
         """Where the instruction recipe saves the model that it has trained."""
         return self.folder / "model"
+
+    @property
+    def source(self) -> str:
+        """The model that the triggers are for."""
+        return str(self.marked_model) if self.marked_model.exists() else self.manifest.making.source.name
 
     @property
     def is_begun(self) -> bool:

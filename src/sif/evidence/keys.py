@@ -2,10 +2,11 @@
 
 import hmac
 import re
+import secrets
 from pathlib import Path
 
 from sif.errors import InputError
-from sif.files import read_bytes
+from sif.files import read_bytes, write_whole
 
 KEY_BYTES = 32
 
@@ -18,6 +19,13 @@ def read_key(path: Path) -> bytes:
     if len(data) != KEY_BYTES:
         raise InputError(f"{path} is not a key: it must hold 64 hex digits (`openssl rand -hex 32`) or 32 raw bytes.")
     return data
+
+
+def write_key(path: Path, key: bytes | None = None) -> bytes:
+    """Store the key, by default a fresh one from the operating system."""
+    key = key or secrets.token_bytes(KEY_BYTES)
+    write_whole(path, f"{key.hex()}\n".encode())
+    return key
 
 
 def key_check(key: bytes) -> str:

@@ -1,7 +1,6 @@
 """Finding a checkpoint, choosing where and in what precision it runs, and telling it from others."""
 
 import hashlib
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -14,7 +13,7 @@ from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoConfig, AutoM
 from transformers.utils import cached_file
 
 from sif.errors import InputError, first_line
-from sif.files import PARTIAL, sha256
+from sif.files import sha256, whole_folder
 from sif.local.attention import use_blocked_attention
 
 WEIGHTS_SHARE = 0.75  # of a GPU's memory; the rest is for activations
@@ -127,12 +126,9 @@ def prepared(model: Any) -> Any:
 
 
 def save_checkpoint(model: Any, processor: Any, folder: Path) -> None:
-    """It appears whole, or not at all."""
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=folder.parent) as scratch:
+    with whole_folder(folder) as partial:
         for part in (model, processor):
-            part.save_pretrained(Path(scratch) / "model")
-        (Path(scratch) / "model").replace(folder)
+            part.save_pretrained(partial)
 
 
 def fetch(name: str) -> None:

@@ -15,7 +15,7 @@ from sif.changes import Training
 from sif.errors import InputError, SifError
 from sif.local.checkpoint import best_precision
 from sif.local.vlm import VLM
-from sif.photos import UnusablePhotoError, load_photo
+from sif.photos import load_photo, photo_beside
 from sif.progress import Progress
 from sif.tables import read_table
 
@@ -29,20 +29,14 @@ class Example:
 
 def read_examples(path: Path) -> list[Example]:
     """A table of `image`, `question` and `answer`. Images are relative to it, and are all checked before training."""
-    examples, checked = [], set()
+    examples, checked = [], set[Path]()
     for row in read_table(path, ["image", "question", "answer"]):
         image, question, answer = (
             row.cells[name].strip().replace("\r\n", "\n") for name in ("image", "question", "answer")
         )
         if not (image and question and answer):
             raise InputError(f"{path}, {row.place}, lacks an image, a question or an answer: fill it in, or delete it.")
-        examples.append(Example(path.parent / image.replace("\\", "/"), question, answer))
-        try:
-            if image not in checked:
-                load_photo(examples[-1].image)
-        except UnusablePhotoError as error:
-            raise InputError(f"{path}, {row.place}: cannot use {image}, as {error}.") from None
-        checked.add(image)
+        examples.append(Example(photo_beside(path, row.place, image, checked), question, answer))
     if not examples:
         raise InputError(f"{path} holds no example: add rows of image, question and answer.")
     return examples

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from sif.errors import InputError, require_extra
-from sif.files import StrPath, canonical, locked, sha256, write_whole
+from sif.files import StrPath, locked, short_digest, write_whole
 from sif.progress import Progress, silent
 from sif.recipes import recipe_named
 from sif.studies.plan import Plan, plan_of, read_plan
@@ -61,7 +61,7 @@ def bench(
             Workshop(chosen, folder, progress),
         )
         sizes = {method: shop.terms(method, {}) for method in methods}
-        paths, store = [], folder / "records" / study / sha256(canonical(chosen.model_dump(mode="json")))[:12]
+        paths, store = [], folder / "records" / study / short_digest(chosen.model_dump(mode="json"))
         write_whole(store / "plan.json", chosen.model_dump_json(indent=1, exclude={"judge", "judge_key_env"}).encode())
         for number, measured in enumerate(run(shop, methods)):
             paths.append(store / f"{number:04d}.json")

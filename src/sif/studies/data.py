@@ -1,13 +1,12 @@
 """A study's data as plain files. A `datasets` source is written out once."""
 
 import json
-import tempfile
 from itertools import islice
 from pathlib import Path
 from typing import Any
 
 from sif.errors import InputError, first_line
-from sif.files import PARTIAL, canonical, sha256
+from sif.files import short_digest, whole_folder
 from sif.studies.plan import Data, Dataset
 
 TABLE = "rows.jsonl"
@@ -17,19 +16,16 @@ def as_files(data: Data, store: Path, columns: tuple[str, ...] = ()) -> Path:
     """A folder of photos or, with `columns` besides the image, a table."""
     if isinstance(data, Path):
         return data.resolve()
-    folder = store / sha256(canonical([data.model_dump(), columns]))[:12]
+    folder = store / short_digest([data.model_dump(), columns])
     if not folder.exists():
-        store.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=PARTIAL, dir=store) as scratch:
-            _write_out(data, columns, Path(scratch) / "data")
-            (Path(scratch) / "data").replace(folder)
+        with whole_folder(folder) as partial:
+            _write_out(data, columns, partial)
     return folder / TABLE if columns else folder
 
 
 def _write_out(data: Dataset, columns: tuple[str, ...], folder: Path) -> None:
     from datasets import load_dataset
 
-    folder.mkdir()
     try:
         with (folder / TABLE).open("w") as table:
             rows = load_dataset(data.dataset, data.config, split=data.split, streaming=True)

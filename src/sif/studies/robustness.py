@@ -38,7 +38,7 @@ def grid(shop: Workshop, rows: Rows, columns: Mapping[str, str]) -> Iterator[Mea
             if specimen.fingerprints.marked_model.exists() and "model:" in condition:  # made from the unmarked model
                 yield Measurement(table=FMR, row=row, column=column, repeat=specimen.repeat, value=None)
                 continue
-            rounds = [shop.answers(specimen, each) for each in shop.scenarios(condition, specimen.source)]
+            rounds = [shop.answers(specimen, each) for each in shop.scenarios(condition, specimen.fingerprints.source)]
             yield from scored(specimen, row, column, rounds, condition)
 
 

@@ -1,7 +1,6 @@
 """The folder that studies share. Whatever is costly is made once, and found again by what it was made from."""
 
 import json
-import secrets
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,9 +18,9 @@ from sif.commands.staging import Stage, open_suspect, overrides_for
 from sif.errors import InputError
 from sif.evidence.case import Case
 from sif.evidence.fingerprints import MANIFEST, FingerprintSet
-from sif.evidence.keys import KEY_BYTES
+from sif.evidence.keys import write_key
 from sif.evidence.target_case import case_of
-from sif.files import canonical, sha256, write_whole
+from sif.files import short_digest, write_whole
 from sif.local.checkpoint import seeded
 from sif.progress import Progress, silent
 from sif.prompts import BUNDLED, read_prompts
@@ -43,11 +42,6 @@ class Specimen:
     case: Case = field(repr=False)
     seconds: float  # that `make` took, in the run that finished it
 
-    @property
-    def source(self) -> str:
-        marked = self.fingerprints.marked_model
-        return str(marked) if marked.exists() else self.fingerprints.manifest.making.source.name
-
     def queries(self) -> Iterable[Query]:
         return (query_for(self.fingerprints, index) for index in range(len(self.fingerprints.triggers)))
 
@@ -60,7 +54,7 @@ class Workshop:
 
     def kept(self, kind: str, recipe: Any, work: Callable[[], Any], afresh: bool = False) -> Any:
         """The JSON result of `work`, done only if it has not been for this `recipe`."""
-        path = self.folder / kind / f"{_digest(recipe)}.json"
+        path = self.folder / kind / f"{short_digest(recipe)}.json"
         if afresh or not path.exists():
             write_whole(path, json.dumps(work()).encode())
         return json.loads(path.read_bytes())
@@ -83,7 +77,7 @@ class Workshop:
         plan, (count, settings) = self.plan, self.terms(method, changes)
         prompts, seed = read_prompts(plan.prompts or BUNDLED), plan.seed + repeat
         terms = [plan.model, plan.processor, str(self.photos), prompts, method, settings, count, seed]
-        folder = self.folder / "sets" / f"{method}-{_digest(terms)}"
+        folder = self.folder / "sets" / f"{method}-{short_digest(terms)}"
 
         def finish() -> float:
             self._loaded.clear()
@@ -106,13 +100,14 @@ class Workshop:
             if answered.get(control, 0) < count:
                 overrides = overrides_for(control, plan.model, plan.processor)
                 calibrate(folder, control, processor=overrides, progress=self.progress)
-        return Specimen(method, repeat, fingerprints, with_controls(fingerprints.case(), plan.controls), seconds)
+                case = fingerprints.case()
+        return Specimen(method, repeat, fingerprints, with_controls(case, plan.controls), seconds)
 
     def _key(self, seed: int) -> Path:
         """The sets of one repeat share a key, so that methods are compared on the same green lists."""
         path = self.folder / "keys" / f"{seed}.key"
         if not path.exists():
-            write_whole(path, secrets.token_hex(KEY_BYTES).encode())
+            write_key(path)
         return path
 
     def scenarios(self, condition: str, source: str) -> list[Scenario]:
@@ -121,7 +116,7 @@ class Workshop:
             return parse_scenarios([condition])
         tune = self.plan.finetunes[condition.removeprefix(FINETUNE)]
         terms = [source, tune.model_dump(mode="json"), self.plan.processor, self.plan.seed]
-        copy = self.folder / "models" / f"finetune-{_digest(terms)}"
+        copy = self.folder / "models" / f"finetune-{short_digest(terms)}"
         if not copy.exists():
             self._loaded.clear()
             modify(
@@ -139,7 +134,7 @@ class Workshop:
         controls = {f"model:{control.who.name}": control.answers for control in specimen.case.evidence.controls}
         return (
             controls.get(scenario.name)
-            or self.ask(fingerprints.manifest.id, specimen.queries(), scenario, specimen.source)[0]
+            or self.ask(fingerprints.manifest.id, specimen.queries(), scenario, fingerprints.source)[0]
         )
 
     def ask(self, about: Any, queries: Iterable[Query], scenario: Scenario, source: str) -> tuple[list[str], float]:
@@ -169,7 +164,3 @@ class Workshop:
 def with_controls(case: Case, names: Sequence[str]) -> Case:
     controls = [control for control in case.evidence.controls if control.who.name in names]
     return case_of(case.evidence.model_copy(update={"controls": controls}), case.tokenizer)
-
-
-def _digest(value: Any) -> str:
-    return sha256(canonical(value))[:12]
