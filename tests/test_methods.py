@@ -3,6 +3,7 @@
 import math
 import random
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -18,6 +19,8 @@ from sif.methods.natural import Reader, loops
 from sif.methods.pgd import MomentumStep, Perturbation, SignStep, descend
 from sif.methods.search import Task
 from sif.methods.sparse_loss import lesson_loss, prepare_lesson
+from sif.methods.subject import Subject, find_subject
+from sif.methods.words import is_noun
 from sif.recipes.watermarks import DefaultRecipe, PaperRecipe
 
 PROMPT = "Describe this image in detail."
@@ -92,13 +95,13 @@ def test_momentum_steps_fall_from_their_rate_whatever_the_gradients_scale():
 
 def test_weight_noise_has_its_size_and_holds_one_draw(vlm):
     layer = vlm.model.get_decoder().layers[0].mlp.up_proj
-    identity = torch.eye(layer.in_features)
+    identity = torch.eye(layer.in_features, device=vlm.device)
     noise = WeightNoise(vlm, 0.5, 0.1)
     with noise.applied():
         first, again = layer(identity), layer(identity)
     with noise.applied():
         assert torch.equal(first, again) and not torch.equal(first, layer(identity))
-    assert (first - layer(identity)).std() / layer.weight.std() == pytest.approx(0.1, rel=0.15)
+    assert ((first - layer(identity)).std() / layer.weight.std()).item() == pytest.approx(0.1, rel=0.15)
 
 
 @pytest.mark.parametrize(("upload_share", "crop_share"), [(1, 0), (0, 1), (0, 0)])
@@ -129,22 +132,25 @@ def test_the_greenest_draft_that_does_not_loop_is_learnt(vlm, monkeypatch):
     assert sparse.sample_answers(vlm, recipe, [pursuit]) == [drafts[1]]
 
 
-def test_the_loss_rewards_a_pursued_word_once_and_punishes_loops(vlm):
-    words, answer = torch.tensor([500, 600]), [300, 301, 302, 500, 300, 301, 302, 303]
-    lesson = prepare_lesson(vlm, vlm.encode([PROMPT], [PHOTO]), answer, words, opening=1)
+def test_each_term_of_the_loss_pulls_its_own_way(vlm):
+    words, answer = torch.tensor([500, 600], device=vlm.device), [300, 301, 302, 500, 300, 301, 302, 303]
+    lesson = prepare_lesson(vlm, vlm.encode([PROMPT], [PHOTO]), answer, words, opening=1, subject=slice(0, 2))
+    terms = ("once", "follow", "faithful", "subject", "length")
 
     def pull(**weights):
         """Positive where the loss wants a logit raised."""
-        logits = torch.zeros(8, vlm.width, requires_grad=True)
-        recipe = DefaultRecipe(**{"faithful_weight": 0, "follow_weight": 0, "once_weight": 0} | weights)
+        logits = torch.zeros(8, vlm.width, requires_grad=True, device=vlm.device)
+        recipe = DefaultRecipe(**{f"{name}_weight": 0 for name in terms} | weights)
         return -torch.autograd.grad(lesson_loss(recipe, logits, lesson, words, torch.tensor([0, 1]))[0], logits)[0]
 
     reach = pull()
     assert (reach[:, 500] > 0).tolist() == [False, True, True, True] + [False] * 4 and (reach[1:, 600] > 0).all()
-    once, follow, faithful = (pull(**{f"{name}_weight": 1}) - reach for name in ("once", "follow", "faithful"))
+    once, follow, faithful, subject, length = (pull(**{f"{name}_weight": 1}) - reach for name in terms)
     assert (once[4:, 500] < 0).all() and once[6, 302] < 0
     assert follow[2, 302] > 0 and follow[6, 302] == 0
     assert (faithful.argmax(1) == lesson.teacher_tokens[:, 0]).all()
+    assert subject[0, 300] > 0.9 and subject[1:].abs().max() < 1e-6  # past the opening a token is not the subject's
+    assert all(row.nonzero().flatten().tolist() == sorted(vlm.end_tokens) for row in length < -1e-5)
 
 
 def test_the_default_recipe_draws_out_green_words(vlm):
@@ -171,12 +177,46 @@ def test_the_reader_names_what_is_wrong_with_an_answer(vlm):
     blind = vlm.generate(
         vlm.encode([PROMPT], [picture(0, (1, 1)).point(lambda _: 128)]), 60, temperature=0.5, bias=lambda _: 0
     )
-    reader = Reader(vlm, PROMPT, inputs, PHOTO.size, usual)
+    reader = Reader(vlm, PROMPT, inputs, PHOTO.size, [[], *usual])
     assert None in [reader.flaw(answer) for answer in usual]
     assert reader.flaw([300, 301, 302] * 9) == "repeats itself" and reader.flaw(blind[0]) == "strays from the photo"
     reader.usual_relevance = -math.inf
     assert reader.flaw(list(range(300, 360))) == "is not fluent"
     assert not loops(["the", "cat", "sat", "on", "the", "mat", "and", "the", "cat", "sat", "down"])
+
+
+def test_the_subject_is_the_noun_that_owes_most_to_the_photo(vlm, monkeypatch):
+    adjective, rare, noun, weak = vlm.word_tokens[:4]
+    greedy, usual = [adjective, rare, noun, weak], vlm.decode([[adjective, noun, weak]] * 2)
+    monkeypatch.setattr("sif.methods.subject.is_noun", lambda _, word: word != [adjective])
+    assert find_subject(vlm, greedy, [9, 9, 4, 3], usual) == Subject(vlm.pieces[noun].strip(), 2, 3)
+    assert find_subject(vlm, greedy, [9, 9, 1, 1], usual) is None
+    assert Subject("foxes", 0, 1).named_in("Two Foxes.") and Subject("dogs", 0, 1).named_in("A dog.")
+
+
+def test_a_noun_is_a_word_that_a_full_stop_may_follow(vlm, monkeypatch):
+    noun, adjective = vlm.word_tokens[:2]
+
+    def read(input_ids, **_):
+        logits = torch.zeros(1, 1, vlm.width, device=vlm.device)
+        logits[..., vlm.pieces.index(".") if input_ids[0, -1] == noun else noun] = 9
+        return SimpleNamespace(logits=logits)
+
+    monkeypatch.setattr(vlm, "model", read)
+    assert is_noun(vlm, [noun]) and not is_noun(vlm, [adjective])
+
+
+def test_the_opening_reaches_the_subject_and_an_answer_without_it_is_flawed(vlm, monkeypatch):
+    recipe = DefaultRecipe(answer_tokens=24, opening=2)
+    words = vlm.word_tokens[:12]
+    given = replace(task(vlm, recipe), plain_answers=vlm.decode([words]))
+    monkeypatch.setattr("sif.methods.natural.find_subject", lambda *_: Subject(vlm.pieces[words[6]].strip(), 6, 7))
+    pursuit = sparse.Pursuit(vlm, recipe, given)
+    sparse.teach(vlm, [pursuit], sparse.sample_answers(vlm, recipe, [pursuit]))
+    (lesson,) = pursuit.lessons
+    assert lesson.tokens[:7].tolist() == words[:7] and lesson.tokens[lesson.subject].tolist() == [words[6]]
+    flaws = [pursuit.reader.flaw(answer) == "does not name the photo's subject" for answer in (words[:6], words)]
+    assert flaws == [True, False]
 
 
 def test_the_best_checkpoint_is_kept_under_the_same_key(vlm):

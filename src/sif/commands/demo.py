@@ -23,7 +23,8 @@ SOURCE = "HuggingFaceTB/SmolVLM-256M-Instruct"
 CONTROL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 ONE_TILE = {"do_image_splitting": False, "size.longest_edge": 512}
 PHOTOS = Path(__file__).parent.parent / "data" / "photos"
-SETTINGS = {"steps": 40, "extra_rounds": 6, "vision_noise": 0.05, "text_noise": 0.03}  # short, easy rounds
+# Short, easy rounds.
+SETTINGS = {"steps": 40, "extra_rounds": 6, "vision_noise": 0.05, "text_noise": 0.03, "rate": 5, "resample_every": 6}
 FEWEST = 8
 
 

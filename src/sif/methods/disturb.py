@@ -33,7 +33,7 @@ class WeightNoise:
         factors: dict[nn.Module, tuple[Tensor, Tensor]] = {}
 
         def add_noise(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-            x, y = inputs[0].data.flatten(0, -2), output.data.view(-1, output.shape[-1])
+            x, y = inputs[0].data.flatten(0, -2).to(output.device), output.data.view(-1, output.shape[-1])
             if module not in factors:
                 down, up = (torch.randn(self.RANK, side.shape[1], device=y.device).to(y.dtype) for side in (x, y))
                 factors[module] = down.T, up

@@ -7,6 +7,8 @@ from PIL import Image
 from torch import Tensor
 
 from sif.local.vlm import VLM, Inputs
+from sif.methods.search import surprise
+from sif.methods.subject import WITHIN_TOKENS, find_subject
 
 LOOP_TOKENS = 4
 LOOP_SHARE = 0.25
@@ -27,19 +29,24 @@ def loops(tokens: Sequence[object]) -> bool:
 class Reader:
     """Holds an answer against what the source says of the plain photo."""
 
-    def __init__(self, vlm: VLM, prompt: str, plain: Inputs, size: tuple[int, int], usual: Sequence[list[int]]) -> None:
+    def __init__(
+        self, vlm: VLM, prompt: str, plain: Inputs, size: tuple[int, int], answers: Sequence[list[int]]
+    ) -> None:
+        """`answers` are to the plain photo: greedy, then sampled."""
         self.vlm, self.plain = vlm, plain
         self.blank = vlm.encode([prompt], [Image.new("RGB", size, "grey")])
-        readings = [self.read(answer) for answer in usual if answer] or [torch.zeros(2)]
+        greedy, *usual = answers
+        readings = [self.read(answer).mean(1) for answer in usual if answer] or [torch.zeros(2)]
         self.usual_surprise, self.usual_relevance = torch.stack(readings).mean(0).tolist()
+        gains = self.read(greedy)[1].tolist() if greedy else []
+        self.subject = find_subject(vlm, greedy, gains, vlm.decode(usual))
 
     @torch.no_grad()
     def read(self, answer: list[int]) -> Tensor:
-        """Surprise, in nats a token, given the photo; and relevance: how much more there is given a blank image."""
+        """Each token's surprise given the photo, and its relevance: how much more there is given a blank image."""
         tokens = self.vlm.pad([answer])[0]
         seeing, blind = (
-            torch.nn.functional.cross_entropy(self.vlm.logits(inputs, tokens)[0].float(), tokens[0]).cpu()
-            for inputs in (self.plain, self.blank)
+            surprise(self.vlm.logits(inputs, tokens), tokens)[0].cpu() for inputs in (self.plain, self.blank)
         )
         return torch.stack([seeing, blind - seeing])
 
@@ -48,7 +55,9 @@ class Reader:
             return "is empty"
         if loops(answer):
             return "repeats itself"
-        surprise, relevance = self.read(answer).tolist()
+        if self.subject and not self.subject.named_in(self.vlm.decode([answer[: 2 * WITHIN_TOKENS]])[0]):
+            return "does not name the photo's subject"
+        surprised, relevance = self.read(answer).mean(1).tolist()
         if relevance < MIN_RELEVANCE * self.usual_relevance:
             return "strays from the photo"
-        return "is not fluent" if surprise > self.usual_surprise + MAX_EXTRA_SURPRISE else None
+        return "is not fluent" if surprised > self.usual_surprise + MAX_EXTRA_SURPRISE else None

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 SAMPLE_TEMPERATURE = 0.5
 EXTRA_ROUND_RATE = 0.6
+EXTRA_ROUND_STEPS = 24  # at most
 CHECKPOINTS = (0.8, 1.0)  # shares of a round at which the trigger is tried
 NOISE_STRENGTHS = (0.5, 1.25)  # of a step, as shares of the recipe's noise
 REPEAT_COST = 0.25  # in green words, for each token that ends a repeated run
@@ -41,10 +42,12 @@ class Pursuit:
         self.plain, photo = vlm.encode([task.prompt], [task.photo]), to_tensor(task.photo, vlm.device)
         self.tiles = Tiles(vlm, self.plain, photo)
         answers = [vlm.tokenize_answer(answer) for answer in task.plain_answers]
-        self.opening = answers[0][: min(recipe.opening, recipe.answer_tokens // 2)]
+        self.reader = Reader(vlm, task.prompt, self.plain, task.photo.size, answers)
+        subject = self.reader.subject if recipe.opening else None
+        self.subject = slice(subject.start, subject.end) if subject else slice(0, 0)
+        self.opening = answers[0][: min(max(recipe.opening, self.subject.stop), recipe.answer_tokens // 2)]
         self.words = shortlist(vlm, self.plain, answers, task.watermark, len(self.opening), recipe.shortlist)
         self.ease = torch.zeros(len(self.words), device=vlm.device)  # running chance that each word is said
-        self.reader = Reader(vlm, task.prompt, self.plain, task.photo.size, answers[1:])
         self.update = MomentumStep(recipe.rate, recipe.steps)
         self.perturbation = Perturbation(photo, self.update, recipe.budget, recipe.coarseness, recipe.min_psnr)
         self.lessons: list[Lesson] = []
@@ -90,7 +93,7 @@ def search(vlm: VLM, recipe: DefaultRecipe, tasks: Sequence[Task], tick: Tick) -
             tick((done + 1) / steps)
 
     run_round(pursuits, recipe.steps, tick)
-    extra_steps = max(1, recipe.steps // 2)
+    extra_steps = min(EXTRA_ROUND_STEPS, max(1, recipe.steps // 2))
     for _ in range(recipe.extra_rounds):
         if active := [pursuit for pursuit in pursuits if not pursuit.done]:
             log.info(
@@ -145,7 +148,7 @@ def teach(vlm: VLM, pursuits: Sequence[Pursuit], answers: list[list[int]]) -> No
     each = len(answers) // len(pursuits)
     for number, pursuit in enumerate(pursuits):
         pursuit.lessons = [
-            prepare_lesson(vlm, pursuit.plain, answer, pursuit.words, len(pursuit.opening))
+            prepare_lesson(vlm, pursuit.plain, answer, pursuit.words, len(pursuit.opening), pursuit.subject)
             for answer in answers[number * each : (number + 1) * each]
         ]
 

@@ -1,6 +1,6 @@
 """Which green words a trigger should try to draw out."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
@@ -32,10 +32,21 @@ def shortlist(
     return easiest[_is_fragment(vlm, easiest).byte().argsort(stable=True)[:length]]
 
 
+def is_noun(vlm: VLM, word: list[int]) -> bool:
+    """Whether a sentence could end on the word, as it can on " monkey" and cannot on " small"."""
+    return bool(_followed_by(vlm, "This is a photo of the", vlm.pad([word])[0], lambda first: first == ".") > 0.008)
+
+
 def _is_fragment(vlm: VLM, words: Tensor) -> Tensor:
     """Whether the model expects more letters after each word, as it does after " rob" or " intric"."""
-    letters = token_mask(vlm, [token for token, piece in enumerate(vlm.pieces) if piece[:1].isalpha()])
-    lead = torch.tensor(vlm.tokenize("It is a kind of"), device=vlm.device).expand(len(words), -1)
-    logits = vlm.model(input_ids=torch.cat([lead, words[:, None]], 1), logits_to_keep=1, use_cache=False).logits
-    fragment: Tensor = logits[:, 0].float().softmax(-1)[:, letters].sum(1) > 0.3
-    return fragment
+    return _followed_by(vlm, "It is a kind of", words[:, None], str.isalpha) > 0.3
+
+
+@torch.no_grad()
+def _followed_by(vlm: VLM, lead: str, words: Tensor, fits: Callable[[str], bool]) -> Tensor:
+    """For each row of tokens after `lead`, the chance that the next character fits."""
+    fitting = token_mask(vlm, [token for token, piece in enumerate(vlm.pieces) if fits(piece[:1])])
+    before = torch.tensor(vlm.tokenize(lead), device=vlm.device).expand(len(words), -1)
+    logits = vlm.model(input_ids=torch.cat([before, words], 1), logits_to_keep=1, use_cache=False).logits
+    chance: Tensor = logits[:, 0].float().softmax(-1)[:, fitting].sum(1)
+    return chance
