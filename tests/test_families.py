@@ -33,11 +33,13 @@ def stock_inputs(vlm, prompt, image):
     chat = [{"role": "user", "content": [{"type": "image", "image": image}, {"type": "text", "text": prompt}]}]
     return vlm.processor.apply_chat_template(
         chat, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
-    )
+    ).to(vlm.device)
 
 
 @pytest.mark.parametrize("blocked", [False, True], ids=["stock attention", "blocked attention"])
 def test_batched_logits_equal_those_of_stock_generation(vlm, blocked):
+    if blocked and vlm.device.type != "cpu":
+        pytest.skip("blocked attention is for CPUs")
     images = [picture(0, (56, 84)), picture(1, (90, 40))]
     options = {"max_new_tokens": 6, "min_new_tokens": 6, "do_sample": False, "suppress_tokens": vlm.control_tokens}
     stock = [
@@ -137,4 +139,4 @@ def test_rfo_shifts_every_layer_by_joint_norm_rho_and_raises_the_loss(vlm, dtype
     torch.testing.assert_close(
         applied, torch.stack(list(shifts.values())), atol=1e-5, rtol=0
     )  # nothing is rounded away
-    torch.testing.assert_close(applied.square().sum((0, 2, 3)).sqrt(), torch.full((2,), 0.5), atol=1e-3, rtol=0)
+    torch.testing.assert_close(applied.square().sum((0, 2, 3)).sqrt(), applied.new_full((2,), 0.5), atol=1e-3, rtol=0)

@@ -5,7 +5,6 @@ import random
 import threading
 
 import pytest
-import torch
 from fakes import Scripted, save_photos
 from mock_server import error, serving
 
@@ -84,7 +83,7 @@ def test_gates_default_to_the_papers_and_bad_ones_are_refused():
 
 def test_the_gauges_read_bare_text(tiny, text_model):
     gauges, text = load_gauges(tiny(), None, text_model), "Describe this image in detail."
-    tokens = torch.tensor([gauges.reference.tokenize(text)])
+    tokens = gauges.reference.pad([gauges.reference.tokenize(text)])[0]
     expected = gauges.reference.model(input_ids=tokens, labels=tokens).loss.exp().item()
     assert gauges.perplexities([text, f"{text}<image>", "a"]) == pytest.approx([expected, expected, 50])
     same, other = gauges.similarities([text, text], [text, " bab dad"])

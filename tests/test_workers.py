@@ -3,16 +3,24 @@
 import ipaddress
 import os
 import pickle
+import subprocess
+import sys
 from contextlib import suppress
 
 import psutil
 from fakes import MASTER_KEY, save_photos
 
 import sif
-from sif.commands.workers import Workers
+from sif.commands.workers import LOCAL_RAY, Workers
 from sif.evidence.fingerprints import FingerprintSet
 
 OPTIONS = {"steps": 2, "min_tokens": 0, "batch": 1, "settings": {"answer_tokens": 8, "extra_rounds": 0}}
+HEAD = """
+import ray, sys
+print(ray.init("local", num_cpus=1, include_dashboard=False).address_info["gcs_address"], flush=True)
+sys.stdin.read()
+print(ray.nodes()[0]["Alive"])
+"""
 
 
 def is_loopback(address):
@@ -49,6 +57,18 @@ def test_a_killed_worker_loses_and_doubles_no_trigger(tiny, tmp_path, monkeypatc
     assert not any(MASTER_KEY in message or str(tmp_path).encode() in message for message in sent)
     listening = [each.laddr.ip for each in sockets if each.status == "LISTEN"]
     assert listening and all(map(is_loopback, listening))
+
+
+def test_an_existing_cluster_is_joined_and_left_running(tiny, photos, tmp_path, monkeypatch):
+    for name, value in LOCAL_RAY.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setattr("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False)
+    with subprocess.Popen([sys.executable, "-c", HEAD], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as head:
+        address = head.stdout.readline().decode().strip()
+        assert is_loopback(address.rpartition(":")[0])
+        monkeypatch.setattr("sif.commands.crew.Solo.map", None)  # this process makes nothing itself
+        assert len(sif.make(tiny(), photos, tmp_path / "set", count=2, ray=address, **OPTIONS).triggers) == 2
+        assert head.communicate()[0].split()[-1] == b"True"
 
 
 def test_bad_hiring_is_refused(tiny, photos, tmp_path, cli):
