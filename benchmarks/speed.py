@@ -97,9 +97,9 @@ def default_step(vlm, recipe, count):
     return partial(sparse.step, vlm, recipe, WeightNoise(vlm, recipe.vision_noise, recipe.text_noise), chance, pursuits)
 
 
-def finish_triggers(vlm, count):
+def finish_triggers(vlm, recipe, count):
     """Screening, one whole round of steps, and every answer that is generated on the way."""
-    recipe, photos = DefaultRecipe(min_tokens=0, extra_rounds=0), square_photos(vlm, count)
+    photos = square_photos(vlm, count)
     screenings = screen_batch(
         recipe, read_prompts(), 0, vlm, [(str(at), each) for at, each in enumerate(photos)], print
     )
@@ -138,11 +138,12 @@ def time_steps(name, vlm, batch, repeats):
 def time_shape(shape, batch, repeats, thin):
     vlm = random_model(shape, thin)
     time_steps(shape, vlm, batch, repeats)
+    recipe = DefaultRecipe(min_tokens=0, extra_rounds=0, **({"steps": 2} if thin else {}))
     for size in dict.fromkeys([batch, 1]):
         gc.collect()
         if torch.cuda.is_available():
             torch.cuda.reset_peak_memory_stats()
-        each = seconds(partial(finish_triggers, vlm, size), 1, warm_up=False) / size
+        each = seconds(partial(finish_triggers, vlm, recipe, size), 1, warm_up=False) / size
         memory = f", {torch.cuda.max_memory_allocated() / 1e9:.1f} GB" if torch.cuda.is_available() else ""
         row(shape, f"A finished default trigger, batch {size}", f"{each:.1f} s{memory}")
 
@@ -185,7 +186,7 @@ def main():
     parser.add_argument("--batch", type=int, default=8)
     parser.add_argument("--repeats", type=int, default=5)
     parser.add_argument("--count", action="store_true")
-    parser.add_argument("--thin", action="store_true", help="narrow the shapes, to try this script without a GPU")
+    parser.add_argument("--thin", action="store_true", help="narrow shapes and two steps, to try this without a GPU")
     options = parser.parse_args()
     if not (options.model or options.count or options.thin or torch.cuda.is_available()):
         parser.error("the 7B shapes need a GPU: name a MODEL, or give --count")

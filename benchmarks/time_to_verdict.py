@@ -2,13 +2,14 @@
 
     python benchmarks/time_to_verdict.py PHOTOS --work DIR
 
-It makes a set at each number of steps in turn, with no extra rounds, and stops at the first that is `derived`.
+It makes a set at each number of steps in turn, and stops at the first that is `derived`.
 """
 
 import argparse
 from pathlib import Path
 
 from sif.cli.app import keep_freed_memory
+from sif.cli.options import assignments
 from sif.commands.demo import CONTROL, ONE_TILE, SOURCE
 from sif.evidence.verdict import ALPHA
 from sif.studies.plan import Plan
@@ -19,16 +20,17 @@ if __name__ == "__main__":
     parser.add_argument("photos", type=Path)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--count", type=int, default=8)
-    parser.add_argument("--default", type=int, nargs="*", default=[12, 24, 36, 48, 72], metavar="STEPS")
+    parser.add_argument("--default", type=int, nargs="*", default=[20, 32, 48, 72], metavar="STEPS")
     parser.add_argument("--paper", type=int, nargs="*", default=[50, 100, 200, 400, 1000], metavar="STEPS")
     parser.add_argument("--shipped", action="store_true", help="with all 17 tiles")
+    parser.add_argument("--setting", action="append", metavar="KEY=VALUE", help="of the default recipe")
     options = parser.parse_args()
     keep_freed_memory()
     processor = {} if options.shipped else ONE_TILE
     plan = Plan(model=SOURCE, photos=options.photos, processor=processor, count=options.count, controls=[CONTROL])
     shop = Workshop(plan, options.work)
     print("| Recipe | Steps | Seconds | Hits | Verdict |\n|---|---|---|---|---|")
-    for method, settings in {"default": {"extra_rounds": 0}, "paper": {}}.items():
+    for method, settings in {"default": assignments("--setting", options.setting), "paper": {}}.items():
         for steps in getattr(options, method):
             made = shop.specimen(method, steps=steps, **settings)
             result = made.case.decide(made.case.source_scores, ALPHA)
