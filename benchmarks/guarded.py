@@ -8,11 +8,11 @@ import time
 from pathlib import Path
 
 import sif
-from sif.asking.endpoint import Endpoint
 from sif.cli.app import keep_freed_memory
+from sif.responders.api.client import Endpoint
+from sif.studies.cache import Workshop
 from sif.studies.plan import plan_of, read_plan
 from sif.studies.stealth import benign_traffic
-from sif.studies.workshop import Workshop
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

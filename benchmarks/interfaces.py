@@ -19,9 +19,9 @@ from fakes import answers, calibrate_with, fake_set, run_with
 from mock_server import serving
 
 import sif
-from sif.evidence.case import Case
-from sif.evidence.transcript import Transcript
-from sif.photos import encode
+from sif.detection.detector import Case
+from sif.inputs.photos import encode
+from sif.store.transcript import Transcript
 
 LATENCY, ANSWER_WORDS = 0.2, 160
 NOISE = encode(Image.fromarray(np.random.default_rng(0).integers(0, 256, (384, 448, 3), dtype=np.uint8)))

@@ -17,10 +17,10 @@ sys.path.append(str(Path(__file__).parent.parent / "tests"))
 from fakes import save_photos
 
 import sif
-from sif.asking.endpoint import Endpoint
-from sif.commands.traffic import Traffic
 from sif.local import tiny
 from sif.local.checkpoint import seeded
+from sif.responders.api.client import Endpoint
+from sif.sda.traffic import Traffic
 
 SIF = Path(sys.executable).with_name("sif")
 SETTINGS = {"steps": 1, "min_tokens": 0, "answer_tokens": 4, "extra_rounds": 0}

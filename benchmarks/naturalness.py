@@ -9,10 +9,10 @@ from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from sif.commands.demo import ONE_TILE, SOURCE
+from sif.inputs.photos import decode, resized
 from sif.local.pixels import to_tensor
 from sif.local.vlm import VLM
-from sif.methods.natural import loops
-from sif.photos import decode, resized
+from sif.methods.sparse.naturalness import loops
 
 MEANING = "sentence-transformers/all-MiniLM-L6-v2"
 FLUENCY = "HuggingFaceTB/SmolLM2-135M-Instruct"

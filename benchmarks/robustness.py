@@ -16,14 +16,14 @@ from suspects import divergence, fine_tune, same_encoder_stranger
 import sif
 from sif.cli.app import keep_freed_memory
 from sif.commands.demo import CONTROL, ONE_TILE, SOURCE
-from sif.commands.staging import BATCH
 from sif.commands.stress import measure
-from sif.evidence.rates import wilson_interval
+from sif.conditions.builder import BATCH
+from sif.detection.rates import wilson_interval
+from sif.inputs.photos import load_photo
 from sif.local.checkpoint import seeded
 from sif.local.responder import LocalResponder
-from sif.photos import load_photo
+from sif.studies.cache import Workshop
 from sif.studies.plan import Plan
-from sif.studies.workshop import Workshop
 
 RELATIVE = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
 PARAPHRASER = "HuggingFaceTB/SmolLM2-360M-Instruct"

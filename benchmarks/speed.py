@@ -27,17 +27,18 @@ from shapes import SHAPES, random_model
 import sif
 from sif.cli.app import keep_freed_memory
 from sif.commands.demo import ONE_TILE, PHOTOS
-from sif.commands.growing import Order, fulfil
-from sif.commands.screening import screen_batch
-from sif.evidence.watermark import Watermark
+from sif.detection.watermark import Watermark
+from sif.inputs.photos import find_photos, load_photo, resized
+from sif.inputs.prompts import read_prompts
 from sif.local import tiny
 from sif.local.vlm import VLM
-from sif.methods import safd, sparse
-from sif.methods.disturb import WeightNoise
+from sif.making.pipeline import Order, fulfil
+from sif.making.screening import screen_batch
+from sif.methods import safd
+from sif.methods.base import Task, gradient_batches
+from sif.methods.eot import WeightNoise
 from sif.methods.pgd import descend
-from sif.methods.search import Task, gradient_batches
-from sif.photos import find_photos, load_photo, resized
-from sif.prompts import read_prompts
+from sif.methods.sparse import search as sparse
 from sif.recipes.watermarks import DefaultRecipe, PaperRecipe
 
 PAPER = PaperRecipe(min_tokens=160)  # every teacher's answer has its full length

@@ -6,9 +6,9 @@ import torch
 
 import sif
 from sif.commands.demo import CONTROL, ONE_TILE, SOURCE
+from sif.inputs.photos import find_photos, load_photo
+from sif.inputs.prompts import read_prompts
 from sif.local.vlm import VLM
-from sif.photos import find_photos, load_photo
-from sif.prompts import read_prompts
 
 TRAINING = {"warmup": 0, "epochs": 2}
 RATES = {False: 1e-4, True: 5e-5}  # by whether the vision tower trains too

@@ -11,9 +11,9 @@ from pathlib import Path
 from sif.cli.app import keep_freed_memory
 from sif.cli.options import assignments
 from sif.commands.demo import CONTROL, ONE_TILE, SOURCE
-from sif.evidence.verdict import ALPHA
+from sif.detection.verdict import ALPHA
+from sif.studies.cache import Workshop
 from sif.studies.plan import Plan
-from sif.studies.workshop import Workshop
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -85,4 +85,4 @@ def cli(monkeypatch, capsys):
 
 @pytest.fixture
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("sif.asking.endpoint.FIRST_WAIT", 0.001)
+    monkeypatch.setattr("sif.responders.api.client.FIRST_WAIT", 0.001)

@@ -9,14 +9,14 @@ from PIL import Image
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import sif
-from sif.asking.responder import Reply
-from sif.commands.calibrate import add_control
-from sif.evidence.fingerprints import FingerprintSet, Making, Trigger
-from sif.evidence.records import Identity, Rule
-from sif.evidence.watermark import Watermark
+from sif.detection.records import Identity, Rule
+from sif.detection.watermark import Watermark
 from sif.files import sha256
-from sif.photos import encode
+from sif.inputs.photos import encode
 from sif.progress import silent
+from sif.responders.base import Reply
+from sif.store.sets import FingerprintSet, Making, Trigger
+from sif.verification.controls import add_control
 
 WORDS = ["".join(letters) for letters in product("bdfgklmnprst", "aeiou", "bdfgklmnprst", "aeiou")]
 MASTER_KEY = bytes(range(32))

@@ -6,11 +6,11 @@ from fakes import MASTER_KEY, add_triggers, answers, calibrate_with, fake_set, r
 from mock_server import Raw, serving
 
 import sif
-from sif.evidence.fingerprints import FingerprintSet
-from sif.evidence.records import Evidence
-from sif.evidence.runs import Closing
-from sif.evidence.watermark import Watermark
+from sif.detection.records import Evidence
+from sif.detection.watermark import Watermark
 from sif.files import sha256
+from sif.store.runs import Closing
+from sif.store.sets import FingerprintSet
 
 
 def forge(run, change):

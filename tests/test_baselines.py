@@ -9,7 +9,8 @@ from fakes import MASTER_KEY, picture
 from tiny import FAMILIES
 
 import sif
-from sif.evidence.fingerprints import FingerprintSet
+from sif.detection.targets import Target
+from sif.inputs.pairs import read_pairs
 from sif.local.pixels import to_tensor
 from sif.local.vlm import VLM
 from sif.methods.baselines import images, instruction, proflingo
@@ -17,7 +18,7 @@ from sif.methods.baselines.aim import Aim, target_loss
 from sif.methods.baselines.cropa import CrossPrompt
 from sif.methods.baselines.dim import SignMomentum, diversified
 from sif.recipes import build_recipe
-from sif.targets import Target, read_pairs
+from sif.store.sets import FingerprintSet
 
 PHOTO = picture(0, (32, 32))
 AIM = Aim(PHOTO, "Describe this image in detail.", Target(text=" bab", phrases=["bab"]))
@@ -215,7 +216,7 @@ def test_an_instruction_set_is_in_the_saved_model_alone(tiny, tmp_path, cli, mon
 
     whole = FingerprintSet.open(out).triggers
     shutil.rmtree(out / "triggers")  # as after a stop between the model and its triggers
-    monkeypatch.setattr("sif.commands.ordering.embed", None)
+    monkeypatch.setattr("sif.making.specs.embed", None)
     sif.make(tiny(), None, out)
     assert FingerprintSet.open(out).triggers == whole
 

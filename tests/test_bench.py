@@ -7,13 +7,13 @@ from mock_server import serving
 
 import sif
 from sif.studies import robustness
+from sif.studies.cache import Specimen, Workshop
 from sif.studies.catalogue import STUDIES
 from sif.studies.data import as_files
 from sif.studies.measurement import FMR, rate
-from sif.studies.pages import markdown
 from sif.studies.plan import Dataset, Plan, plan_of, read_plan
 from sif.studies.published import FIGURES, published
-from sif.studies.workshop import Specimen, Workshop
+from sif.studies.render import markdown
 
 PLANS = Path(__file__).parent.parent / "examples" / "studies"
 
@@ -46,7 +46,7 @@ def test_each_study_runs_and_a_rerun_asks_nothing_again(folder, study, monkeypat
     assert all(record["value"] is not None for record in found if record["row"] == "pla")
     assert any(record["published"] is not None for record in found) == (study not in ("reliability", "budget"))
     for costly in ("make", "modify", "calibrate", "open_suspect"):
-        monkeypatch.setattr(f"sif.studies.workshop.{costly}", None)
+        monkeypatch.setattr(f"sif.studies.cache.{costly}", None)
     assert sif.bench(study, folder, quick=True).markdown == result.markdown
 
 

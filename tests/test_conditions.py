@@ -6,12 +6,12 @@ from PIL import Image
 from scipy.stats import binomtest
 
 from sif import Access, InputError
-from sif.asking.conditions import Altered, Paraphrased, parse_alteration
-from sif.asking.endpoint import Endpoint
-from sif.asking.responder import Query
-from sif.commands.scenarios import parse_scenarios
-from sif.evidence.rates import wilson_interval
-from sif.photos import decode, encode
+from sif.conditions.alterations import Altered, Paraphrased, parse_alteration
+from sif.conditions.parsing import parse_scenarios
+from sif.detection.rates import wilson_interval
+from sif.inputs.photos import decode, encode
+from sif.responders.api.client import Endpoint
+from sif.responders.base import Query
 
 PIXELS = np.random.default_rng(0).integers(64, 192, (200, 300, 3), dtype=np.uint8)
 QUERY = Query(0, "Describe it.", encode(Image.fromarray(PIXELS)))

@@ -2,7 +2,7 @@ from importlib import import_module
 
 from PIL import Image
 
-from sif.photos import find_photos, load_photo
+from sif.inputs.photos import find_photos, load_photo
 
 
 def test_the_demo_tells_its_story_and_grows_a_set_that_is_too_weak(tiny, tmp_path, cli, monkeypatch):

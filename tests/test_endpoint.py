@@ -14,8 +14,8 @@ from mock_server import CUT, Raw, completion, error, serving
 
 import sif
 from sif import Access, SifError
-from sif.evidence.transcript import Transcript
-from sif.photos import decode
+from sif.inputs.photos import decode
+from sif.store.transcript import Transcript
 
 pytestmark = pytest.mark.usefixtures("quick_retries")
 

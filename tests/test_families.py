@@ -7,16 +7,17 @@ from fakes import MASTER_KEY, picture
 from tiny import FAMILIES
 
 import sif
-from sif.evidence.fingerprints import FingerprintSet
-from sif.evidence.watermark import Watermark
+from sif.detection.watermark import Watermark
+from sif.inputs.photos import decode, load_photo, resized
 from sif.local.attention import use_blocked_attention
 from sif.local.pixels import to_tensor
 from sif.local.vlm import VLM
-from sif.methods import safd, sparse
+from sif.methods import safd
+from sif.methods.base import Task
 from sif.methods.rfo import shifted, worst_shifts
-from sif.methods.search import Task
-from sif.photos import decode, load_photo, resized
+from sif.methods.sparse import search as sparse
 from sif.recipes.watermarks import DefaultRecipe, PaperRecipe
+from sif.store.sets import FingerprintSet
 
 pytestmark = pytest.mark.parametrize("family", FAMILIES)
 

@@ -11,7 +11,7 @@ from fakes import answers, picture, save_photos
 from mock_server import error, serving
 
 import sif
-from sif.photos import encode
+from sif.inputs.photos import encode
 
 PNG = encode(picture(0))
 
@@ -90,7 +90,7 @@ def test_bad_requests_are_refused_before_the_upstream(guarded, monkeypatch):
         response = ask(guard.url, *messages, **fields)
         assert response.status_code == 400 and word in response.json()["error"]["message"]
     assert httpx.post(f"{guard.url}/chat/completions", content=b"{}", trust_env=False).status_code == 415
-    monkeypatch.setattr("sif.asking.proxy.MAX_BODY_BYTES", 100)
+    monkeypatch.setattr("sif.sda.proxy.MAX_BODY_BYTES", 100)
     assert ask(guard.url, message("a")).status_code == 413 and len(upstream.requests) == before
 
 

@@ -13,9 +13,9 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 import sif
-from sif.commands import growing
-from sif.evidence.fingerprints import FingerprintSet
 from sif.files import locked
+from sif.making import pipeline as growing
+from sif.store.sets import FingerprintSet
 
 QUICK = {"steps": 1, "min_tokens": 0, "settings": {"answer_tokens": 8, "extra_rounds": 0}}
 FLAGS = ["--steps", 1, "--min-tokens", 0, "--setting", "answer_tokens=8", "--setting", "extra_rounds=0"]
@@ -93,7 +93,7 @@ def test_the_seed_fixes_everything_but_the_key(tiny, made, tmp_path):
 def test_a_stop_at_any_write_resumes_to_the_same_set(tiny, photos, tmp_path, monkeypatch, writes):
     (tmp_path / "key").write_bytes(MASTER_KEY)
     options = {"count": 2, "batch": 1, "key": tmp_path / "key", "recipe": "paper", "steps": 1, "min_tokens": 0}
-    monkeypatch.setattr("sif.commands.screening.ANSWER_TOKENS", 4)
+    monkeypatch.setattr("sif.making.screening.ANSWER_TOKENS", 4)
     options["settings"] = {"teacher_tokens": 4}
     left = iter(range(writes))
 

@@ -10,17 +10,18 @@ import torch
 from fakes import MASTER_KEY, picture
 
 from sif import SifError
-from sif.evidence.watermark import Watermark
+from sif.detection.watermark import Watermark
 from sif.local.pixels import to_tensor, trigger_size
 from sif.local.vlm import VLM
-from sif.methods import safd, sparse
-from sif.methods.disturb import WeightNoise, uploaded
-from sif.methods.natural import Reader, loops
+from sif.methods import safd
+from sif.methods.base import Task
+from sif.methods.eot import WeightNoise, uploaded
 from sif.methods.pgd import MomentumStep, Perturbation, SignStep, descend
-from sif.methods.search import Task
-from sif.methods.sparse_loss import lesson_loss, prepare_lesson
-from sif.methods.subject import Subject, find_subject
-from sif.methods.words import is_noun
+from sif.methods.sparse import search as sparse
+from sif.methods.sparse.loss import lesson_loss, prepare_lesson
+from sif.methods.sparse.naturalness import Reader, loops
+from sif.methods.sparse.subject import Subject, find_subject
+from sif.methods.sparse.words import is_noun
 from sif.recipes.watermarks import DefaultRecipe, PaperRecipe
 
 PROMPT = "Describe this image in detail."
@@ -188,7 +189,7 @@ def test_the_reader_names_what_is_wrong_with_an_answer(vlm):
 def test_the_subject_is_the_noun_that_owes_most_to_the_photo(vlm, monkeypatch):
     adjective, rare, noun, weak = vlm.word_tokens[:4]
     greedy, usual = [adjective, rare, noun, weak], vlm.decode([[adjective, noun, weak]] * 2)
-    monkeypatch.setattr("sif.methods.subject.is_noun", lambda _, word: word != [adjective])
+    monkeypatch.setattr("sif.methods.sparse.subject.is_noun", lambda _, word: word != [adjective])
     assert find_subject(vlm, greedy, [9, 9, 4, 3], usual) == Subject(vlm.pieces[noun].strip(), 2, 3)
     assert find_subject(vlm, greedy, [9, 9, 1, 1], usual) is None
     assert Subject("foxes", 0, 1).named_in("Two Foxes.") and Subject("dogs", 0, 1).named_in("A dog.")
@@ -210,7 +211,9 @@ def test_the_opening_reaches_the_subject_and_an_answer_without_it_is_flawed(vlm,
     recipe = DefaultRecipe(answer_tokens=24, opening=2)
     words = vlm.word_tokens[:12]
     given = replace(task(vlm, recipe), plain_answers=vlm.decode([words]))
-    monkeypatch.setattr("sif.methods.natural.find_subject", lambda *_: Subject(vlm.pieces[words[6]].strip(), 6, 7))
+    monkeypatch.setattr(
+        "sif.methods.sparse.naturalness.find_subject", lambda *_: Subject(vlm.pieces[words[6]].strip(), 6, 7)
+    )
     pursuit = sparse.Pursuit(vlm, recipe, given)
     sparse.teach(vlm, [pursuit], sparse.sample_answers(vlm, recipe, [pursuit]))
     (lesson,) = pursuit.lessons

@@ -6,10 +6,10 @@ import transformers
 from tiny import FAMILIES, tokenizer
 
 import sif
-from sif.asking.responder import Query
 from sif.local.finetune import answer_loss, read_examples
+from sif.local.text_model import Writer
 from sif.local.vlm import VLM
-from sif.local.writer import Writer
+from sif.responders.base import Query
 
 
 def load(folder):

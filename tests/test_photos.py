@@ -8,8 +8,8 @@ from PIL import Image, ImageCms
 from pillow_heif import register_heif_opener
 
 from sif import InputError
-from sif.photos import UnusablePhotoError, encode, find_photos, load_photo
-from sif.prompts import read_prompts
+from sif.inputs.photos import UnusablePhotoError, encode, find_photos, load_photo
+from sif.inputs.prompts import read_prompts
 
 PHOTO = picture(0, (96, 64))
 

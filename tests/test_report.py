@@ -8,7 +8,7 @@ import pytest
 from fakes import answers, run_with
 
 import sif
-from sif.showing.report import odds
+from sif.reporting.report import odds
 
 HOSTILE = '</blockquote><script>document.title="owned"</script><img src=x onerror=alert(1)>{{ 7*7 }}\x1b[2J\u202e'
 

@@ -10,12 +10,12 @@ from mock_server import error, serving
 
 import sif
 from sif import Access, InputError
-from sif.asking.gates import USUAL_GATES, calibrated, choose_gates, fired, overlap
-from sif.asking.judge import Judge, ruling_in
-from sif.asking.responder import Query, Reply
-from sif.asking.sda import Guarded
-from sif.commands.attack import load_gauges
-from sif.commands.traffic import Traffic
+from sif.responders.base import Query, Reply
+from sif.sda.attack import load_gauges
+from sif.sda.gates import USUAL_GATES, calibrated, choose_gates, fired, overlap
+from sif.sda.guarded import Guarded
+from sif.sda.traffic import Traffic
+from sif.studies.judge import Judge, ruling_in
 
 
 class FakeGauges:

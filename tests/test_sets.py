@@ -5,9 +5,9 @@ import pytest
 from fakes import MASTER_KEY
 
 from sif import InputError
-from sif.evidence.fingerprints import FingerprintSet
-from sif.evidence.keys import read_key
 from sif.files import write_whole
+from sif.store.keys import read_key
+from sif.store.sets import FingerprintSet
 
 
 def edit(path, change):

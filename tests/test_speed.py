@@ -11,15 +11,15 @@ from fakes import MASTER_KEY, picture
 from speed import default_step, paper_step
 from tiny import FAMILIES
 
-from sif.evidence.watermark import Watermark
+from sif.detection.watermark import Watermark
+from sif.inputs.photos import decode, encode
 from sif.local.checkpoint import count_parameters, placement, read_config
-from sif.local.jpeg import jpeg
 from sif.local.pixels import to_image, to_tensor
+from sif.local.tiles import Tiles, few_tiles
 from sif.local.vlm import VLM
 from sif.methods import safd
-from sif.methods.search import Task
-from sif.methods.tiles import Tiles, few_tiles
-from sif.photos import decode, encode
+from sif.methods.base import Task
+from sif.methods.jpeg import jpeg
 from sif.recipes.watermarks import DefaultRecipe, PaperRecipe
 
 PROMPTS = ["Describe this image in detail.", "What is it?"]

@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 import sif
-from sif.evidence.fingerprints import FingerprintSet
-from sif.evidence.watermark import Watermark, score_answers
+from sif.detection.watermark import Watermark, score_answers
+from sif.store.sets import FingerprintSet
 
 DATA = Path(__file__).parent / "data"
 PINNED = json.loads((DATA / "format-1.json").read_text())

@@ -5,8 +5,8 @@ import pytest
 from fakes import answer, answers, calibrate_with, fake_set
 
 from sif.cli import app
-from sif.evidence.verdict import ALPHA, Tally, hits_needed, log_evidence
-from sif.evidence.watermark import Score
+from sif.detection.verdict import ALPHA, Tally, hits_needed, log_evidence
+from sif.detection.watermark import Score
 
 
 def decide(fingerprints, texts, alpha=ALPHA):

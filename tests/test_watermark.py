@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy.stats import binom
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from sif.evidence.watermark import Watermark, binomial_tail, is_hit, score_answers, trigger_key, visible_text
-from sif.showing.text import marked_pieces
+from sif.detection.watermark import Watermark, binomial_tail, is_hit, score_answers, trigger_key, visible_text
+from sif.reporting.text import marked_pieces
 
 TOKENIZER = word_tokenizer()
 MARK = Watermark(MASTER_KEY, 0.04, "words")

@@ -11,8 +11,8 @@ import psutil
 from fakes import MASTER_KEY, save_photos
 
 import sif
-from sif.commands.workers import LOCAL_RAY, Workers
-from sif.evidence.fingerprints import FingerprintSet
+from sif.making.ray_executor import LOCAL_RAY, Workers
+from sif.store.sets import FingerprintSet
 
 OPTIONS = {"steps": 2, "min_tokens": 0, "batch": 1, "settings": {"answer_tokens": 8, "extra_rounds": 0}}
 HEAD = """
@@ -66,7 +66,7 @@ def test_an_existing_cluster_is_joined_and_left_running(tiny, photos, tmp_path, 
     with subprocess.Popen([sys.executable, "-c", HEAD], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as head:
         address = head.stdout.readline().decode().strip()
         assert is_loopback(address.rpartition(":")[0])
-        monkeypatch.setattr("sif.commands.crew.Solo.map", None)  # this process makes nothing itself
+        monkeypatch.setattr("sif.making.executor.Solo.map", None)  # this process makes nothing itself
         assert len(sif.make(tiny(), photos, tmp_path / "set", count=2, ray=address, **OPTIONS).triggers) == 2
         assert head.communicate()[0].split()[-1] == b"True"
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 from sif.errors import InputError, SifError
 
 if TYPE_CHECKING:
-    from sif.asking.access import Access
     from sif.commands.audit import audit
     from sif.commands.calibrate import calibrate
     from sif.commands.demo import demo
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
     from sif.commands.seal import seal
     from sif.commands.stress import stress
     from sif.commands.verify import verify
+    from sif.responders.api.access import Access
     from sif.studies.bench import bench
 
 __all__ = [
@@ -45,5 +45,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'sif' has no attribute {name!r}")
-    homes = {"Access": "asking.access", "bench": "studies.bench"}
+    homes = {"Access": "responders.api.access", "bench": "studies.bench"}
     return getattr(import_module(f"sif.{homes.get(name, f'commands.{name}')}"), name)

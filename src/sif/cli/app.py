@@ -17,8 +17,8 @@ import typer
 from typer import Argument, Option
 
 import sif
-from sif.asking.access import Access
 from sif.cli import options as o
+from sif.responders.api.access import Access
 
 app = typer.Typer(
     help="Tell whether a service runs a copy of your open-weights vision-language model.",

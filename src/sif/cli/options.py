@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from sif.asking.access import Access
 from sif.errors import InputError
+from sif.responders.api.access import Access
 
 Set = Annotated[Path, Argument(metavar="SET", help="A folder that `sif make` wrote.")]
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that `sif verify` wrote.")]

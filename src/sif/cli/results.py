@@ -11,18 +11,18 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sif.showing.text import harmless, marked_pieces
+from sif.reporting.text import harmless, marked_pieces
 
 if TYPE_CHECKING:
     from sif.commands.audit import Audit
-    from sif.commands.calibrate import Calibration
     from sif.commands.demo import Demo
     from sif.commands.seal import Sealed
     from sif.commands.stress import Stress
-    from sif.commands.summary import Made
-    from sif.evidence.verdict import Verdict
-    from sif.evidence.watermark import Score
+    from sif.detection.verdict import Verdict
+    from sif.detection.watermark import Score
+    from sif.making.summary import Made
     from sif.studies.bench import Benched
+    from sif.verification.controls import Calibration
 
 MEANINGS = {
     "derived": "The suspect shares the source's lineage. This does not show who copied whom, and is not legal proof.",

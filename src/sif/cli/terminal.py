@@ -12,7 +12,7 @@ from rich.progress import BarColumn, TaskID, TaskProgressColumn, TimeElapsedColu
 from rich.progress import Progress as Bars
 
 from sif.progress import Progress
-from sif.showing.text import harmless
+from sif.reporting.text import harmless
 
 LINE_EVERY = 20  # seconds, when standard error is not a terminal
 

@@ -8,13 +8,13 @@ from typing import Literal
 from cryptography.x509 import Certificate, load_pem_x509_certificates
 from pydantic import BaseModel
 
-from sif.asking.authority import BadTimestampError, stamped_time
+from sif.detection.records import Seal
+from sif.detection.sealing import breaches, key_dependence
+from sif.detection.verdict import Verdict
 from sif.errors import InputError
-from sif.evidence.records import Seal
-from sif.evidence.runs import Run
-from sif.evidence.sealing import breaches, key_dependence
-from sif.evidence.verdict import Verdict
 from sif.files import StrPath, read_bytes
+from sif.store.runs import Run
+from sif.store.timestamps import BadTimestampError, stamped_time
 
 CANNOT_PROVE = [
     "That the suspect and the controls really gave these answers.",

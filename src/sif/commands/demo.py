@@ -6,16 +6,16 @@ from pathlib import Path
 
 from sif.commands.make import make
 from sif.commands.report import report
-from sif.commands.summary import Made
 from sif.commands.verify import verify
+from sif.detection.verdict import Verdict
+from sif.detection.watermark import Score
 from sif.errors import require_extra
-from sif.evidence.fingerprints import FingerprintSet
-from sif.evidence.verdict import Verdict
-from sif.evidence.watermark import Score
 from sif.files import StrPath, write_whole
-from sif.photos import decode, encode, load_photo
+from sif.inputs.photos import decode, encode, load_photo
+from sif.making.summary import Made
 from sif.progress import Progress, silent
-from sif.showing.contact_sheet import contact_sheet
+from sif.reporting.contact_sheet import contact_sheet
+from sif.store.sets import FingerprintSet
 
 log = logging.getLogger(__name__)
 

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from sif.asking.sheet import blank_sheet, image_name
 from sif.errors import InputError
-from sif.evidence.fingerprints import FingerprintSet
 from sif.files import StrPath, read_bytes, write_whole
+from sif.responders.sheet import blank_sheet, image_name
+from sif.store.sets import FingerprintSet
 
 
 def export(set: StrPath, out: StrPath) -> Path:

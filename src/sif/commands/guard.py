@@ -8,14 +8,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from sif.asking.access import Access
-from sif.asking.gates import Gates
-from sif.asking.sda import BATCH, Guarded
-from sif.commands.attack import MEANING, REFERENCE, Attack, load_gauges
-from sif.commands.questioning import is_url, open_responder
-from sif.commands.staging import overrides_for
+from sif.conditions.builder import overrides_for
 from sif.files import StrPath
 from sif.progress import Progress, silent
+from sif.responders.api.access import Access
+from sif.sda.attack import MEANING, REFERENCE, Attack, load_gauges
+from sif.sda.gates import Gates
+from sif.sda.guarded import BATCH, Guarded
+from sif.verification.asking import is_url, open_responder
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def guard(
 ) -> Iterator[Guard]:
     """Serve `upstream` (a model or a URL) for the length of a `with` block. Port 0 takes a free one."""
     attack, remote = Attack(gates, traffic), is_url(os.fspath(upstream))
-    from sif.asking.proxy import listen, serving
+    from sif.sda.proxy import listen, serving
 
     with listen(host, port) as listener:
         address, port = listener.getsockname()[:2]

@@ -6,20 +6,20 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from sif.commands.calibrate import add_control
-from sif.commands.questioning import is_url, open_responder
-from sif.commands.starting import Hiring, check_out, open_set, refuse_change, terms_asked_for
-from sif.commands.summary import Made, summarise
 from sif.errors import InputError, require_extra
-from sif.evidence.fingerprints import MANIFEST, MAX_TRIGGERS, FingerprintSet, Trigger, matching_key
-from sif.evidence.keys import read_key
 from sif.files import StrPath, locked, sha256
-from sif.photos import Photo, decoded, find_photos, no_usable_photo
+from sif.inputs.pairs import read_pairs
+from sif.inputs.photos import Photo, decoded, find_photos, no_usable_photo
+from sif.inputs.prompts import read_prompts
+from sif.making.resume import Hiring, check_out, open_set, refuse_change, terms_asked_for
+from sif.making.summary import Made, summarise
 from sif.progress import Progress, silent
-from sif.prompts import read_prompts
 from sif.recipes import build_recipe
 from sif.recipes.baselines import Instruction, ProFLingo
-from sif.targets import read_pairs
+from sif.store.keys import read_key
+from sif.store.sets import MANIFEST, MAX_TRIGGERS, FingerprintSet, Trigger, matching_key
+from sif.verification.asking import is_url, open_responder
+from sif.verification.controls import add_control
 
 DEFAULT_COUNT = 200
 BATCH = 8
@@ -79,8 +79,8 @@ def make(
             usable, wanted = _unused_photos(photos, triggers, making.seed, count)
 
         with open_set(folder, stored, making, processor, master_key, control_names, hiring) as (fingerprints, crew):
-            from sif.commands.growing import grow
-            from sif.commands.ordering import orders_for
+            from sif.making.pipeline import grow
+            from sif.making.specs import orders_for
 
             if wanted:
                 orders, total = orders_for(crew, fingerprints, chosen, usable, wanted, count or 1, progress)

@@ -4,9 +4,9 @@ from pathlib import Path
 
 from sif.commands.audit import audit_run
 from sif.errors import InputError
-from sif.evidence.runs import Run
 from sif.files import StrPath, write_whole
-from sif.showing.report import render_report
+from sif.reporting.report import render_report
+from sif.store.runs import Run
 
 
 def report(run: StrPath, out: StrPath, *, images: bool = False) -> Path:

@@ -5,11 +5,11 @@ from datetime import datetime
 
 from pydantic import BaseModel
 
-from sif.asking.authority import request_timestamp, stamped_time
-from sif.evidence.fingerprints import FingerprintSet
-from sif.evidence.sealing import seal_of
-from sif.evidence.verdict import ALPHA, check_alpha
+from sif.detection.sealing import seal_of
+from sif.detection.verdict import ALPHA, check_alpha
 from sif.files import StrPath, read_bytes, write_whole
+from sif.store.sets import FingerprintSet
+from sif.store.timestamps import request_timestamp, stamped_time
 
 log = logging.getLogger(__name__)
 

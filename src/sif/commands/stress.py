@@ -10,21 +10,21 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from sif.asking.access import Access
-from sif.asking.conditions import PARAPHRASE_PROMPT
-from sif.asking.gates import Gates
-from sif.asking.responder import Responder
-from sif.commands.attack import MEANING, Attack
-from sif.commands.questioning import query_for
-from sif.commands.scenarios import parse_scenarios
-from sif.commands.staging import Stage, open_suspect
+from sif.conditions.alterations import PARAPHRASE_PROMPT
+from sif.conditions.builder import Stage, open_suspect
+from sif.conditions.parsing import parse_scenarios
+from sif.detection.detector import Case
+from sif.detection.rates import wilson_interval
+from sif.detection.verdict import ALPHA, Outcome
 from sif.errors import InputError, require_extra
-from sif.evidence.case import Case
-from sif.evidence.fingerprints import FingerprintSet
-from sif.evidence.rates import wilson_interval
-from sif.evidence.verdict import ALPHA, Outcome
 from sif.files import StrPath, write_whole
 from sif.progress import Progress, silent
+from sif.responders.api.access import Access
+from sif.responders.base import Responder
+from sif.sda.attack import MEANING, Attack
+from sif.sda.gates import Gates
+from sif.store.sets import FingerprintSet
+from sif.verification.asking import query_for
 
 log = logging.getLogger(__name__)
 
@@ -78,7 +78,7 @@ def stress(
     if figure is not None and Path(figure).suffix.lower() not in (".png", ".svg", ".pdf"):
         raise InputError(f"--figure is {figure}: give a name that ends in .png, .svg or .pdf.")
     from sif.local.checkpoint import read_config, seeded
-    from sif.showing.stress_figure import stress_figure
+    from sif.reporting.stress_figure import stress_figure
 
     guarded = any(scenario.reference for scenario in scenarios)
     if not guarded and (gates or traffic):

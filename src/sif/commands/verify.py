@@ -6,19 +6,19 @@ from contextlib import closing
 from pathlib import Path
 from typing import Any
 
-from sif.asking.access import Access
-from sif.asking.responder import Responder
-from sif.asking.sheet import Sheet
-from sif.commands.questioning import open_responder, question
-from sif.commands.run_folder import check_out, held_transcript
+from sif.detection.records import Identity
+from sif.detection.verdict import ALPHA, Verdict, check_alpha, trigger_id
 from sif.errors import InputError, SifError
-from sif.evidence import runs
-from sif.evidence.fingerprints import FingerprintSet
-from sif.evidence.records import Identity
-from sif.evidence.seen import Seen
-from sif.evidence.verdict import ALPHA, Verdict, check_alpha, trigger_id
 from sif.files import StrPath, canonical, sha256
 from sif.progress import Progress, silent
+from sif.responders.api.access import Access
+from sif.responders.base import Responder
+from sif.responders.sheet import Sheet
+from sif.store import runs
+from sif.store.seen import Seen
+from sif.store.sets import FingerprintSet
+from sif.verification.asking import open_responder, question
+from sif.verification.run_folder import check_out, held_transcript
 
 log = logging.getLogger(__name__)
 
@@ -115,7 +115,7 @@ def _responder(
 def _covered(
     fingerprints: FingerprintSet, who: Identity, responder: Responder, photos: Path, ratio: float
 ) -> Responder:
-    from sif.asking.cover import Covered
+    from sif.responders.cover import Covered
 
     if who.kind == "sheet":
         raise InputError("--cover needs a suspect to ask: a sheet has its answers already.")

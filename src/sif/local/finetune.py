@@ -13,11 +13,11 @@ from transformers import get_cosine_schedule_with_warmup
 
 from sif.changes import Training
 from sif.errors import InputError, SifError
+from sif.inputs.photos import load_photo, photo_beside
+from sif.inputs.tables import read_table
 from sif.local.checkpoint import best_precision
 from sif.local.vlm import VLM
-from sif.photos import load_photo, photo_beside
 from sif.progress import Progress
-from sif.tables import read_table
 
 
 @dataclass(frozen=True)

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import groupby
 
-from sif.asking.responder import Query, Replies, Reply, Turn
+from sif.inputs.photos import decode
 from sif.local.batches import in_batches
 from sif.local.vlm import VLM
-from sif.photos import decode
+from sif.responders.base import Query, Replies, Reply, Turn
 
 BATCH = 8  # the fewest answers that can give `derived`, so a true copy is asked no more than it must be
 CPU_TILES = 40

@@ -9,8 +9,8 @@ import torch
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
+from sif.inputs.prompts import read_prompts
 from sif.local.checkpoint import save_checkpoint
-from sif.prompts import read_prompts
 
 SPECIAL = [
     *("<pad>", "<s>", "</s>", "<image>", "<video>", "<boi>", "<eoi>", "<|vision_start|>", "<|vision_end|>"),

@@ -12,12 +12,12 @@ from tokenizers import Tokenizer
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from sif.asking.responder import Turn
+from sif.detection.records import Identity
+from sif.detection.watermark import is_word, load_tokenizer
 from sif.errors import InputError, first_line
-from sif.evidence.records import Identity
-from sif.evidence.watermark import is_word, load_tokenizer
 from sif.local.checkpoint import identify, load_checkpoint, setting_names
 from sif.local.pixels import to_bytes, trigger_size
+from sif.responders.base import Turn
 
 Bias = Callable[[Tensor], Tensor]  # the tokens said so far (batch, length) to a bias (batch, logits)
 

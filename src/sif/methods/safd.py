@@ -9,9 +9,9 @@ from torch import Tensor
 
 from sif.local.pixels import to_tensor
 from sif.local.vlm import VLM
+from sif.methods.base import Found, Task, Tick, gradient_batches, mean_over, surprise, token_mask
 from sif.methods.pgd import Perturbation, SignStep, descend
 from sif.methods.rfo import robust_loss
-from sif.methods.search import Found, Task, Tick, gradient_batches, mean_over, surprise, token_mask
 from sif.recipes.watermarks import PaperRecipe
 
 

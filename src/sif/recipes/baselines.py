@@ -5,8 +5,8 @@ from typing import ClassVar
 
 from pydantic import Field
 
+from sif.inputs.pairs import Pair, read_pairs
 from sif.settings import Settings
-from sif.targets import Pair, read_pairs
 
 DATA = Path(__file__).parent.parent / "data"
 

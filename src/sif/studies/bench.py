@@ -36,12 +36,12 @@ def bench(
 ) -> Benched:
     """`fields` are those of a plan, and override the file's; `settings` is one of them. Run again, it resumes."""
     require_extra("bench", "sif bench")
+    from sif.studies.cache import Workshop
     from sif.studies.catalogue import STUDIES
     from sif.studies.measurement import Measurement
-    from sif.studies.pages import figure, markdown
     from sif.studies.published import published
     from sif.studies.quick import quick_plan
-    from sif.studies.workshop import Workshop
+    from sif.studies.render import figure, markdown
 
     if study not in STUDIES:
         raise InputError(f"There is no study {study!r}: choose from {', '.join(STUDIES)}.")

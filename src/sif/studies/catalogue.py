@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from sif.studies import robustness, stealth
+from sif.studies.cache import Workshop
 from sif.studies.measurement import Measurement
-from sif.studies.workshop import Workshop
 
 
 class Study(NamedTuple):

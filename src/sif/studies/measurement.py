@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from sif.evidence.verdict import ALPHA, Outcome
+from sif.detection.verdict import ALPHA, Outcome
 from sif.files import Record
-from sif.studies.workshop import Specimen
+from sif.studies.cache import Specimen
 
 FMR = "FMR"
 HITS = "Hit rate under sif's rule"

@@ -8,10 +8,10 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from sif.changes import Training
-from sif.commands.attack import MEANING, REFERENCE
-from sif.commands.scenarios import PARAPHRASER
+from sif.conditions.parsing import PARAPHRASER
 from sif.errors import InputError
 from sif.files import read_text
+from sif.sda.attack import MEANING, REFERENCE
 from sif.settings import Settings
 
 MAX_PLAN_BYTES = 1_000_000

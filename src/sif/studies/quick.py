@@ -6,9 +6,9 @@ from typing import Any
 
 from sif.commands.demo import PHOTOS
 from sif.files import write_whole
+from sif.inputs.photos import find_photos
 from sif.local import tiny
 from sif.local.checkpoint import seeded
-from sif.photos import find_photos
 
 
 def quick_plan(folder: Path) -> dict[str, Any]:

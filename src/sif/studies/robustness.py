@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sif.commands.scenarios import parse_scenarios
+from sif.conditions.parsing import parse_scenarios
 from sif.errors import InputError
 from sif.recipes import recipe_named
 from sif.recipes.watermarks import WatermarkRecipe
+from sif.studies.cache import FINETUNE, Specimen, Workshop, with_controls
 from sif.studies.measurement import FMR, Measurement, scored
-from sif.studies.workshop import FINETUNE, Specimen, Workshop, with_controls
 
 Rows = Mapping[str, tuple[str, dict[str, Any]]]  # by label: a method, and the settings that this row changes
 LAYERS = {"attention": "attention", "MLP": "mlp", "both": "both"}

@@ -6,18 +6,18 @@ from functools import partial
 from statistics import mean
 from typing import Any
 
-from sif.asking.access import Access
-from sif.asking.gates import PAPER_THRESHOLDS, USUAL_GATES, Readings, calibrated, check_enough, fired, read
-from sif.asking.judge import Judge
-from sif.asking.responder import Query
-from sif.commands.scenarios import Scenario
-from sif.commands.traffic import Traffic
+from sif.conditions.parsing import Scenario
 from sif.errors import InputError
 from sif.local.checkpoint import count_parameters, read_config
+from sif.responders.api.access import Access
+from sif.responders.base import Query
+from sif.sda.gates import PAPER_THRESHOLDS, USUAL_GATES, Readings, calibrated, check_enough, fired, read
+from sif.sda.traffic import Traffic
+from sif.studies.cache import Workshop
 from sif.studies.data import as_files
+from sif.studies.judge import Judge
 from sif.studies.measurement import Measurement, rate, scored, taken_from
 from sif.studies.robustness import as_rows, specimens
-from sif.studies.workshop import Workshop
 
 BENIGN = "benign"
 SOURCE = Scenario("source")

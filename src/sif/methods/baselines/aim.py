@@ -8,10 +8,10 @@ from PIL import Image
 from torch import Tensor
 from torch.nn.functional import pad
 
+from sif.detection.targets import Target
 from sif.local.vlm import VLM, Inputs
+from sif.methods.base import mean_over, surprise
 from sif.methods.hooks import hooked
-from sif.methods.search import mean_over, surprise
-from sif.targets import Target
 
 
 @dataclass(frozen=True)

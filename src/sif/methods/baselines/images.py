@@ -8,12 +8,12 @@ from torch import Tensor
 
 from sif.local.pixels import to_tensor
 from sif.local.vlm import VLM
+from sif.methods.base import Found, Tick, gradient_batches
 from sif.methods.baselines.aim import Aim, target_loss
 from sif.methods.baselines.cropa import CrossPrompt
 from sif.methods.baselines.dim import SignMomentum, diversified
 from sif.methods.baselines.weights import learning_weights, noisy_weights
 from sif.methods.pgd import Gradient, Perturbation, SignStep, Update, descend
-from sif.methods.search import Found, Tick, gradient_batches
 from sif.recipes.baselines import PLA, RNA, CroPA, DiverseInputs, Ordinary
 
 

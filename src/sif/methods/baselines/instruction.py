@@ -8,7 +8,7 @@ from peft import LoraConfig, get_peft_model
 
 from sif.errors import InputError, SifError
 from sif.local.vlm import VLM
-from sif.methods.search import Tick
+from sif.methods.base import Tick
 from sif.recipes.baselines import Instruction
 
 PIECES = [

@@ -9,8 +9,8 @@ from torch import Tensor
 from sif.errors import InputError
 from sif.local.batches import in_batches
 from sif.local.vlm import VLM, Inputs
+from sif.methods.base import Found, Tick
 from sif.methods.baselines.aim import Aim, shifted_embeddings, target_loss, zero_shift
-from sif.methods.search import Found, Tick
 from sif.recipes.baselines import ProFLingo
 
 CUE = "simply answer:"

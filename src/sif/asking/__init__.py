@@ -1,1 +1,0 @@
-"""Responders that need no torch: servers, sheets, and wrappers around any responder."""

@@ -1,0 +1,1 @@
+"""What `sif stress` does to a model, an image or an answer."""

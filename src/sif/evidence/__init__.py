@@ -1,1 +1,0 @@
-"""Keys, scores, the decision rule, and the folders that hold them."""

@@ -1,0 +1,1 @@
+"""Users' files: photos, prompts and tables."""

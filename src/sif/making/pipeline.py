@@ -1,0 +1,108 @@
+"""Turning orders into stored triggers, a batch at a time."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from PIL import Image
+
+from sif.detection.targets import Target
+from sif.detection.watermark import Watermark
+from sif.files import sha256
+from sif.inputs.photos import encode
+from sif.local.checkpoint import seeded
+from sif.local.responder import LocalResponder
+from sif.local.vlm import VLM
+from sif.making.executor import Crew
+from sif.making.screening import at_trigger_size, screening_path
+from sif.methods import safd
+from sif.methods.base import Found, Task, Tick
+from sif.methods.baselines import images, proflingo
+from sif.methods.baselines.aim import Aim
+from sif.methods.sparse import search as sparse
+from sif.progress import Progress
+from sif.recipes import Recipe
+from sif.recipes.baselines import Baseline, Ordinary, ProFLingo
+from sif.recipes.watermarks import DefaultRecipe, PaperRecipe
+from sif.responders.base import ANSWER_TOKENS, Query
+from sif.store.sets import FingerprintSet, Trigger
+
+
+@dataclass(frozen=True)
+class Order:
+    """All that is needed to make one trigger. It holds that trigger's key, and no other."""
+
+    index: int
+    name: str  # of the photo; empty for a trigger of text alone
+    digest: str
+    photo: Image.Image | None
+    prompt: str
+    goal: Watermark | Target
+    plain_answers: Sequence[str] = ("",)
+
+
+def search(vlm: VLM, recipe: Recipe, orders: Sequence[Order], tick: Tick) -> list[Found]:
+    tasks, aims = [], []
+    for order in orders:
+        photo = at_trigger_size(vlm, order.photo) if order.photo else None
+        if isinstance(order.goal, Target):
+            aims.append(Aim(photo, order.prompt, order.goal))
+        elif photo:
+            tasks.append(Task(photo, order.prompt, order.plain_answers, order.goal))
+    match recipe:
+        case DefaultRecipe():
+            return sparse.search(vlm, recipe, tasks, tick)
+        case PaperRecipe():
+            return safd.search(vlm, recipe, tasks, tick)
+        case Ordinary():
+            return images.search(vlm, recipe, aims, tick)
+        case ProFLingo():
+            return proflingo.search(vlm, recipe, aims, tick)
+    return [Found(None, recipe.steps) for _ in orders]  # an instruction's work is in the weights
+
+
+def fulfil(recipe: Recipe, seed: int, vlm: VLM, orders: list[Order], tick: Tick) -> list[tuple[Trigger, bytes]]:
+    """Each order's record and image file."""
+    with seeded(seed, orders[0].index):
+        founds = search(vlm, recipe, orders, tick)
+    max_tokens = recipe.max_tokens if isinstance(recipe, Baseline) else ANSWER_TOKENS
+    queries = [
+        Query(
+            order.index,
+            found.prompt or order.prompt,
+            encode(found.image) if found.image else b"",
+            max_tokens=max_tokens,
+        )
+        for order, found in zip(orders, founds, strict=True)
+    ]
+    answers = {reply.index: reply.text or "" for reply in LocalResponder(vlm, len(queries)).answer(queries)}
+    return [
+        (
+            Trigger(
+                index=order.index,
+                photo=order.name,
+                photo_digest=order.digest,
+                image=sha256(query.image),
+                prompt=query.prompt,
+                uncounted=sorted(order.goal.uncounted) if isinstance(order.goal, Watermark) else [],
+                target=order.goal if isinstance(order.goal, Target) else None,
+                plain_answer=order.plain_answers[0],
+                source_answer=answers[order.index],
+                steps=found.steps,
+                flaw=found.flaw,
+            ),
+            query.image,
+        )
+        for order, found, query in zip(orders, founds, queries, strict=True)
+    ]
+
+
+def grow(
+    crew: Crew, fingerprints: FingerprintSet, recipe: Recipe, orders: Iterable[Order], total: int, progress: Progress
+) -> None:
+    """Every order becomes a trigger, in order, however it scores: dropping one would select keys."""
+    job = partial(fulfil, recipe, fingerprints.manifest.making.seed)
+    progress("Making triggers", 0, total)
+    for trigger, png in crew.map(job, orders, total, lambda done: progress("Making triggers", done, total)):
+        fingerprints.add(trigger, png)
+        screening_path(fingerprints, trigger.photo_digest).unlink(missing_ok=True)

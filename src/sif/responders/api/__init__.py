@@ -1,0 +1,1 @@
+"""An OpenAI-compatible chat server as a responder."""

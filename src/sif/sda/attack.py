@@ -1,0 +1,50 @@
+"""Setting up the Semantic Divergence Attack from a user's options."""
+
+import logging
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from sif.errors import require_extra
+from sif.files import StrPath
+from sif.progress import Progress
+from sif.responders.base import Responder
+from sif.sda.gates import Gates, check_enough, choose_gates
+from sif.sda.guarded import BATCH, Guarded
+from sif.sda.traffic import Traffic
+
+if TYPE_CHECKING:
+    from sif.sda.metrics import LocalGauges
+
+log = logging.getLogger(__name__)
+
+REFERENCE = "OpenGVLab/InternVL3-1B-hf"
+MEANING = "sentence-transformers/all-MiniLM-L6-v2"
+
+
+def load_gauges(reference: StrPath, overrides: Mapping[str, Any] | None, meaning: StrPath) -> "LocalGauges":
+    from sif.local.vlm import VLM
+    from sif.sda.metrics import LocalGauges
+
+    return LocalGauges(VLM.load(os.fspath(reference), overrides, known_only=True), os.fspath(meaning))
+
+
+class Attack:
+    """Checks its options at once, so that no model loads in vain."""
+
+    def __init__(self, gates: Gates | None, traffic: StrPath | None) -> None:
+        require_extra("guard", "The Semantic Divergence Attack")
+        self.gates = choose_gates(gates, traffic is not None)
+        self.traffic = Traffic([]) if traffic is None else Traffic.read(Path(traffic))
+        check_enough(self.gates, len(self.traffic))
+
+    def around(self, inner: Responder, gauges: "LocalGauges", progress: Progress, *, remote: bool = False) -> Guarded:
+        from sif.local.responder import LocalResponder
+
+        if "meaning" in self.gates:
+            gauges.similarities(["a"], ["a"])  # a wrong name should fail now, and not on a request
+        guarded = Guarded(inner, LocalResponder(gauges.reference, BATCH), gauges, {}, side_by_side=remote)
+        guarded.calibrate(self.gates, self.traffic, len(self.traffic), progress)
+        log.info("Gates: %s.", " ".join(f"--gate {gate}={level:.6g}" for gate, level in guarded.thresholds.items()))
+        return guarded

@@ -1,0 +1,1 @@
+"""Opening a suspect, asking it a set's triggers, and resuming its run."""
