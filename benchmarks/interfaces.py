@@ -15,8 +15,8 @@ from PIL import Image
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
-from fakes import answers, calibrate_with, fake_set, run_with
-from mock_server import serving
+from support.fakes import answers, calibrate_with, fake_set, run_with
+from support.mock_server import serving
 
 import sif
 from sif.detection.detector import Case

@@ -14,7 +14,7 @@ import transformers
 
 sys.path.append(str(Path(__file__).parent.parent / "tests"))
 
-from fakes import save_photos
+from support.fakes import save_photos
 
 import sif
 from sif.local import tiny

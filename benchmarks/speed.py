@@ -19,10 +19,12 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-import paper_loop
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+
 import torch
-from counting import counted
 from shapes import SHAPES, random_model
+from support import paper_loop
+from support.counting import counted
 
 import sif
 from sif.cli.app import keep_freed_memory

@@ -6,8 +6,8 @@ from functools import cache
 from pathlib import Path
 
 import pytest
-from fakes import fake_set, save_photos
 from hypothesis import settings
+from support.fakes import fake_set, save_photos
 
 from sif.cli.app import main
 
@@ -33,7 +33,7 @@ def example_set():
 @pytest.fixture(scope="session")
 def tiny(tmp_path_factory):
     """The folder of a tiny model, by family and seed."""
-    from tiny import save_tiny
+    from support.tiny import save_tiny
 
     return cache(lambda family="llava", seed=0: save_tiny(family, tmp_path_factory.mktemp(family), seed))
 

@@ -4,10 +4,10 @@ import math
 from fractions import Fraction
 
 import pytest
-from fakes import MASTER_KEY, WORDS, answer, word_tokenizer
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import binom
+from support.fakes import MASTER_KEY, WORDS, answer, word_tokenizer
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from sif.detection.watermark import Watermark, binomial_tail, is_hit, score_answers, trigger_key, visible_text

@@ -8,7 +8,7 @@ import sys
 from contextlib import suppress
 
 import psutil
-from fakes import MASTER_KEY, save_photos
+from support.fakes import MASTER_KEY, save_photos
 
 import sif
 from sif.making.ray_executor import LOCAL_RAY, Workers

@@ -7,10 +7,10 @@ import httpx
 import pytest
 import torch
 import transformers
-from fakes import MASTER_KEY, picture, save_photos
 from huggingface_hub.errors import GatedRepoError
 from PIL import Image
 from safetensors.torch import load_file, save_file
+from support.fakes import MASTER_KEY, picture, save_photos
 
 import sif
 from sif.files import locked

@@ -7,8 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
-from fakes import answers, picture, save_photos
-from mock_server import error, serving
+from support.fakes import answers, picture, save_photos
+from support.mock_server import error, serving
 
 import sif
 from sif.inputs.photos import encode

@@ -3,7 +3,7 @@ import json
 import pytest
 import torch
 import transformers
-from tiny import FAMILIES, tokenizer
+from support.tiny import FAMILIES, tokenizer
 
 import sif
 from sif.local.finetune import answer_loss, read_examples

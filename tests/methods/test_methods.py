@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from fakes import MASTER_KEY, picture
+from support.fakes import MASTER_KEY, picture
 
 from sif import SifError
 from sif.detection.watermark import Watermark

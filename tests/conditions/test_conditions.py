@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from fakes import Scripted
-from mock_server import serving
 from PIL import Image
 from scipy.stats import binomtest
+from support.fakes import Scripted
+from support.mock_server import serving
 
 from sif import Access, InputError
 from sif.conditions.alterations import Altered, Paraphrased, parse_alteration

@@ -5,8 +5,8 @@ import random
 import threading
 
 import pytest
-from fakes import Scripted, save_photos
-from mock_server import error, serving
+from support.fakes import Scripted, save_photos
+from support.mock_server import error, serving
 
 import sif
 from sif import Access, InputError

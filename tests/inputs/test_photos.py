@@ -3,9 +3,9 @@ import zlib
 
 import numpy as np
 import pytest
-from fakes import picture
 from PIL import Image, ImageCms
 from pillow_heif import register_heif_opener
+from support.fakes import picture
 
 from sif import InputError
 from sif.inputs.photos import UnusablePhotoError, encode, find_photos, load_photo

@@ -9,8 +9,8 @@ import time
 from collections import Counter
 
 import pytest
-from fakes import answer, answers, fake_set, save_photos
-from mock_server import CUT, Raw, completion, error, serving
+from support.fakes import answer, answers, fake_set, save_photos
+from support.mock_server import CUT, Raw, completion, error, serving
 
 import sif
 from sif import Access, SifError

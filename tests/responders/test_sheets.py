@@ -3,7 +3,7 @@ import io
 import json
 
 import pytest
-from fakes import MASTER_KEY, answers
+from support.fakes import MASTER_KEY, answers
 
 import sif
 

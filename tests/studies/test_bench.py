@@ -2,8 +2,8 @@ import json
 from pathlib import Path
 
 import pytest
-from fakes import answers, calibrate_with, fake_set, save_photos
-from mock_server import serving
+from support.fakes import answers, calibrate_with, fake_set, save_photos
+from support.mock_server import serving
 
 import sif
 from sif.studies import robustness
@@ -15,7 +15,7 @@ from sif.studies.plan import Dataset, Plan, plan_of, read_plan
 from sif.studies.published import FIGURES, published
 from sif.studies.render import markdown
 
-PLANS = Path(__file__).parent.parent / "examples" / "studies"
+PLANS = Path(__file__).parents[2] / "examples" / "studies"
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import json
 import stat
 
 import pytest
-from fakes import MASTER_KEY
+from support.fakes import MASTER_KEY
 
 from sif import InputError
 from sif.files import write_whole

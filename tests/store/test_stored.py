@@ -11,7 +11,7 @@ import sif
 from sif.detection.watermark import Watermark, score_answers
 from sif.store.sets import FingerprintSet
 
-DATA = Path(__file__).parent / "data"
+DATA = Path(__file__).parent.parent / "data"
 PINNED = json.loads((DATA / "format-1.json").read_text())
 
 

@@ -2,7 +2,7 @@ import math
 
 import numpy as np
 import pytest
-from fakes import answer, answers, calibrate_with, fake_set
+from support.fakes import answer, answers, calibrate_with, fake_set
 
 from sif.cli import app
 from sif.detection.verdict import ALPHA, Tally, hits_needed, log_evidence

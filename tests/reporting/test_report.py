@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from fakes import answers, run_with
+from support.fakes import answers, run_with
 
 import sif
 from sif.reporting.report import odds

@@ -3,13 +3,13 @@
 from functools import partial
 from types import SimpleNamespace
 
-import paper_loop
 import pytest
 import torch
-from counting import counted
-from fakes import MASTER_KEY, picture
 from speed import default_step, paper_step
-from tiny import FAMILIES
+from support import paper_loop
+from support.counting import counted
+from support.fakes import MASTER_KEY, picture
+from support.tiny import FAMILIES
 
 from sif.detection.watermark import Watermark
 from sif.inputs.photos import decode, encode

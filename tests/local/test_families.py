@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 import torch
-from fakes import MASTER_KEY, picture
-from tiny import FAMILIES
+from support.fakes import MASTER_KEY, picture
+from support.tiny import FAMILIES
 
 import sif
 from sif.detection.watermark import Watermark

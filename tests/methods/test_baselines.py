@@ -5,8 +5,8 @@ import shutil
 
 import pytest
 import torch
-from fakes import MASTER_KEY, picture
-from tiny import FAMILIES
+from support.fakes import MASTER_KEY, picture
+from support.tiny import FAMILIES
 
 import sif
 from sif.detection.targets import Target

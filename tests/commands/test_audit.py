@@ -2,8 +2,8 @@ import shutil
 import subprocess
 
 import pytest
-from fakes import MASTER_KEY, add_triggers, answers, calibrate_with, fake_set, run_with
-from mock_server import Raw, serving
+from support.fakes import MASTER_KEY, add_triggers, answers, calibrate_with, fake_set, run_with
+from support.mock_server import Raw, serving
 
 import sif
 from sif.detection.records import Evidence
