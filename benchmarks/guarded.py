@@ -10,7 +10,7 @@ from pathlib import Path
 import sif
 from sif.cli.app import keep_freed_memory
 from sif.responders.api.client import Endpoint
-from sif.studies.cache import Workshop
+from sif.studies.cache import StudyCache
 from sif.studies.plan import plan_of, read_plan
 from sif.studies.stealth import benign_traffic
 
@@ -22,8 +22,8 @@ if __name__ == "__main__":
     options = parser.parse_args()
     keep_freed_memory()
     plan, access = plan_of(read_plan(options.plan)), sif.Access(concurrency=32, timeout=600)
-    shop = Workshop(plan, options.work)
-    benign, made = benign_traffic(shop), [shop.specimen(method) for method in options.methods]
+    cache = StudyCache(plan, options.work)
+    benign, made = benign_traffic(cache), [cache.study_set(method) for method in options.methods]
     terms = {
         "reference": plan.reference,
         "meaning": plan.meaning,
@@ -38,7 +38,7 @@ if __name__ == "__main__":
         for each in made:
             before = guard.filter.replaced
             result = sif.verify(each.fingerprints.folder, guard.url, model="model", all=True, access=access)
-            hits = sum(score.hit for score in each.case.source_scores)
+            hits = sum(score.hit for score in each.detector.source_scores)
             print(
                 f"{each.method}: {guard.filter.replaced - before} of {result.queries} replaced; "
                 f"{result.hits} hits, against {hits} unguarded; {result.verdict}."

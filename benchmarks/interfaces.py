@@ -19,7 +19,7 @@ from support.fakes import answers, calibrate_with, fake_set, run_with
 from support.mock_server import serving
 
 import sif
-from sif.detection.detector import Case
+from sif.detection.detector import Detector
 from sif.inputs.photos import encode
 from sif.store.transcript import Transcript
 
@@ -47,10 +47,10 @@ def measure(folder, count):
     control, texts = (answers(fingerprints, "m" * count, seed, length=ANSWER_WORDS) for seed in (1, 2))
     calibrate_with(fingerprints, control)
     run_with(fingerprints, texts, folder / "run")
-    evidence = fingerprints.case().evidence
+    evidence = fingerprints.detector().evidence
 
     def score():
-        Case(evidence, fingerprints.tokenizer).score(Transcript.open(folder / "run").texts(count))
+        Detector(evidence, fingerprints.tokenizer).score(Transcript.open(folder / "run").texts(count))
 
     timed(f"Read and score {count} stored answers", score)
     timed(

@@ -22,7 +22,7 @@ from sif.detection.rates import wilson_interval
 from sif.inputs.photos import load_photo
 from sif.local.checkpoint import seeded
 from sif.local.responder import LocalResponder
-from sif.studies.cache import Workshop
+from sif.studies.cache import StudyCache
 from sif.studies.plan import Plan
 
 RELATIVE = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
@@ -64,7 +64,7 @@ def kept(path, job):
 def survive(options, fingerprints, condition):
     if condition == "stitched":
         responder = LocalResponder(stitched(options.training_photos), BATCH)
-        return [measure(fingerprints, fingerprints.case(), responder, condition, SAMPLES).model_dump()]
+        return [measure(fingerprints, fingerprints.detector(), responder, condition, SAMPLES).model_dump()]
     if condition.startswith("fine-tune"):
         condition = f"model:{fine_tune(options.training_photos, options.work, condition.endswith('all'))}"
     stressed = sif.stress(fingerprints.folder, [condition], samples=0 if condition == "sampling" else SAMPLES)
@@ -83,7 +83,7 @@ def rate(results):
 def measure_recipe(options, recipe, count, steps=None, only=None):
     """A cell for each row, by the row's name."""
     plan = Plan(model=SOURCE, photos=options.photos, processor=ONE_TILE, count=count, steps=steps, controls=[CONTROL])
-    made = Workshop(plan, options.work).specimen(recipe)
+    made = StudyCache(plan, options.work).study_set(recipe)
     cells = {"Seconds a trigger": f"{made.seconds / count:.0f}"}
     fingerprints, results, label = made.fingerprints, {}, made.fingerprints.folder.name
     for name, condition, _, _ in ROWS:

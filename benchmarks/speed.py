@@ -34,7 +34,7 @@ from sif.inputs.photos import find_photos, load_photo, resized
 from sif.inputs.prompts import read_prompts
 from sif.local import tiny
 from sif.local.vlm import VLM
-from sif.making.pipeline import Order, fulfil
+from sif.making.pipeline import TriggerSpec, fulfil
 from sif.making.screening import screen_batch
 from sif.methods import safd
 from sif.methods.base import Task, gradient_batches
@@ -95,9 +95,9 @@ def paper_step(vlm, students):
 
 
 def default_step(vlm, recipe, count):
-    pursuits, chance = [sparse.Pursuit(vlm, recipe, task) for task in tasks(vlm, recipe, count)], random.Random(0)
-    sparse.teach(vlm, pursuits, sparse.sample_answers(vlm, recipe, pursuits))
-    return partial(sparse.step, vlm, recipe, WeightNoise(vlm, recipe.vision_noise, recipe.text_noise), chance, pursuits)
+    states, chance = [sparse.TriggerState(vlm, recipe, task) for task in tasks(vlm, recipe, count)], random.Random(0)
+    sparse.teach(vlm, states, sparse.sample_answers(vlm, recipe, states))
+    return partial(sparse.step, vlm, recipe, WeightNoise(vlm, recipe.vision_noise, recipe.text_noise), chance, states)
 
 
 def finish_triggers(vlm, recipe, count):
@@ -107,7 +107,9 @@ def finish_triggers(vlm, recipe, count):
         recipe, read_prompts(), 0, vlm, [(str(at), each) for at, each in enumerate(photos)], print
     )
     orders = [
-        Order(at, "", "0" * 64, photo, each.prompt, Watermark(bytes([at]) * 32, recipe.gamma, "words"), each.answers)
+        TriggerSpec(
+            at, "", "0" * 64, photo, each.prompt, Watermark(bytes([at]) * 32, recipe.gamma, "words"), each.answers
+        )
         for at, (photo, each) in enumerate(zip(photos, screenings, strict=True))
     ]
     fulfil(recipe, 0, vlm, orders, lambda _: None)

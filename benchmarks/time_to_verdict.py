@@ -12,7 +12,7 @@ from sif.cli.app import keep_freed_memory
 from sif.cli.options import assignments
 from sif.commands.demo import CONTROL, ONE_TILE, SOURCE
 from sif.detection.verdict import ALPHA
-from sif.studies.cache import Workshop
+from sif.studies.cache import StudyCache
 from sif.studies.plan import Plan
 
 if __name__ == "__main__":
@@ -28,12 +28,12 @@ if __name__ == "__main__":
     keep_freed_memory()
     processor = {} if options.shipped else ONE_TILE
     plan = Plan(model=SOURCE, photos=options.photos, processor=processor, count=options.count, controls=[CONTROL])
-    shop = Workshop(plan, options.work)
+    cache = StudyCache(plan, options.work)
     print("| Recipe | Steps | Seconds | Hits | Verdict |\n|---|---|---|---|---|")
     for method, settings in {"default": assignments("--setting", options.setting), "paper": {}}.items():
         for steps in getattr(options, method):
-            made = shop.specimen(method, steps=steps, **settings)
-            result = made.case.decide(made.case.source_scores, ALPHA)
+            made = cache.study_set(method, steps=steps, **settings)
+            result = made.detector.decide(made.detector.source_scores, ALPHA)
             print(
                 f"| {method} | {steps} | {made.seconds:.0f} | {result.hits}/{result.queries} | {result.verdict} |",
                 flush=True,

@@ -25,7 +25,7 @@ def forge(run, change):
 def test_a_run_is_audited_alone_and_opens_only_the_keys_it_used(fingerprints, tmp_path, cli):
     digest = cli("seal", fingerprints.folder).out.strip()
     verdict = run_with(fingerprints, "H" * 9, tmp_path / "run")
-    evidence = fingerprints.case().evidence
+    evidence = fingerprints.detector().evidence
     shutil.rmtree(fingerprints.folder)
     audit = cli("audit", tmp_path / "run", "--seal", digest, "--json").json
     assert audit.items() >= verdict.model_dump().items() and audit["seal"]["digest"] == digest and not audit["problems"]

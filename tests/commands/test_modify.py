@@ -7,7 +7,7 @@ from support.tiny import FAMILIES, tokenizer
 
 import sif
 from sif.local.finetune import answer_loss, read_examples
-from sif.local.text_model import Writer
+from sif.local.text_model import TextModel
 from sif.local.vlm import VLM
 from sif.responders.base import Query
 
@@ -114,7 +114,7 @@ def test_a_local_writer_returns_only_what_it_wrote(tmp_path, kind):
     queries = [
         Query(at, prompt, b"", temperature=2, max_tokens=20) for at, prompt in enumerate(["Describe it", "Describe"])
     ]
-    replies = list(Writer(str(tmp_path)).answer(queries))
+    replies = list(TextModel(str(tmp_path)).answer(queries))
     assert [reply.index for reply in replies] == [0, 1] and all(
         reply.text and "Describe" not in reply.text for reply in replies
     )

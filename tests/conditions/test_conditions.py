@@ -7,7 +7,7 @@ from support.mock_server import serving
 
 from sif import Access, InputError
 from sif.conditions.alterations import Altered, Paraphrased, parse_alteration
-from sif.conditions.parsing import parse_scenarios
+from sif.conditions.parsing import parse_conditions
 from sif.detection.rates import wilson_interval
 from sif.inputs.photos import decode, encode
 from sif.responders.api.client import Endpoint
@@ -40,7 +40,7 @@ def test_noise_has_its_stated_size():
 
 
 def test_conditions_combine_around_an_endpoint():
-    (scenario,) = parse_scenarios(["resize:60 + jpeg+sample:0.8:0.9+length:30+system:Be brief: 1+1."])
+    (scenario,) = parse_conditions(["resize:60 + jpeg+sample:0.8:0.9+length:30+system:Be brief: 1+1."])
     with serving(None, lambda _: "Yes.") as server:
         responder = Endpoint(server.url, "m", Access())
         for alter in reversed(scenario.alterations):
@@ -62,7 +62,7 @@ def test_an_endpoint_paraphrases_each_sentence_and_sees_no_image():
 
 
 def test_sampling_stands_for_the_papers_ten_settings():
-    queries = [scenario.alterations[0](QUERY) for scenario in parse_scenarios(["4bit+sampling"])]
+    queries = [scenario.alterations[0](QUERY) for scenario in parse_conditions(["4bit+sampling"])]
     assert {(query.temperature, query.top_p) for query in queries} == {
         (t, p) for t in (0.2, 0.4, 0.6, 0.8, 1) for p in (0.9, 1)
     }
@@ -73,7 +73,7 @@ def test_sampling_stands_for_the_papers_ten_settings():
 )
 def test_a_bad_condition_is_refused(condition):
     with pytest.raises(InputError):
-        parse_scenarios([condition])
+        parse_conditions([condition])
 
 
 @pytest.mark.parametrize(("hits", "answers"), [(0, 12), (5, 48), (48, 48)])

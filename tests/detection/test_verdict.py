@@ -5,13 +5,13 @@ import pytest
 from support.fakes import answer, answers, calibrate_with, fake_set
 
 from sif.cli import app
-from sif.detection.verdict import ALPHA, Tally, hits_needed, log_evidence
+from sif.detection.verdict import ALPHA, SequentialTest, hits_needed, log_evidence
 from sif.detection.watermark import Score
 
 
 def decide(fingerprints, texts, alpha=ALPHA):
-    case = fingerprints.case()
-    return case.decide(case.score(answers(fingerprints, texts) if isinstance(texts, str) else texts), alpha)
+    detector = fingerprints.detector()
+    return detector.decide(detector.score(answers(fingerprints, texts) if isinstance(texts, str) else texts), alpha)
 
 
 @pytest.mark.parametrize(("hits", "asked", "evidence"), [(7, 7, 3406.9), (8, 8, 12468.0), (11, 12, 51368.9)])
@@ -30,7 +30,9 @@ def test_the_rule_keeps_to_alpha_at_the_worst_allowed_hit_rate(pi0, alpha):
     scores = {
         (at, hit): Score(str(at), 0, 0, hit, 0, True, frozenset(), []) for at in range(60) for hit in (False, True)
     }
-    accused = [Tally(alpha, pi0, 60).extend(map(scores.get, enumerate(hits))).derived for hits in suspects.tolist()]
+    accused = [
+        SequentialTest(alpha, pi0, 60).extend(map(scores.get, enumerate(hits))).derived for hits in suspects.tolist()
+    ]
     assert alpha / 10 < np.mean(accused) <= alpha
 
 
@@ -81,7 +83,7 @@ def test_a_control_with_mostly_unusable_answers_does_not_count(tmp_path):
 
 
 def test_the_control_that_hits_most_sets_the_innocent_rate(fingerprints):
-    assert fingerprints.case().pi0 == 0.25
+    assert fingerprints.detector().pi0 == 0.25
     calibrate_with(fingerprints, answers(fingerprints, "H" * 5 + "m" * 11), "org/steered")
     verdict = decide(fingerprints, "H" * 16)
     assert (verdict.pi0, verdict.verdict) == (0.625, "inconclusive")
@@ -102,12 +104,12 @@ def test_triggers_too_weak_for_their_source_clear_no_one(tmp_path):
 
 
 def test_one_green_word_200_times_is_never_derived(fingerprints):
-    verdict = decide(fingerprints, [f"{answer(mark, 1, 1)} " * 200 for mark in fingerprints.case().watermarks])
+    verdict = decide(fingerprints, [f"{answer(mark, 1, 1)} " * 200 for mark in fingerprints.detector().watermarks])
     assert (verdict.verdict, verdict.hits) == ("inconclusive", 0)
 
 
 def test_one_caption_for_every_trigger_is_never_derived(fingerprints):
-    stuffed = " ".join(answer(mark, 15, 15) for mark in fingerprints.case().watermarks)
+    stuffed = " ".join(answer(mark, 15, 15) for mark in fingerprints.detector().watermarks)
     verdict = decide(fingerprints, [stuffed] * 16)
     assert verdict.hits >= 13 and verdict.verdict == "inconclusive"
     assert any("alike" in reason for reason in verdict.reasons)
@@ -120,5 +122,7 @@ def test_fmr_is_the_share_above_every_controls_z(fingerprints):
 
 
 def test_thousands_of_hits_do_not_overflow():
-    tally = Tally(ALPHA, 0.25, 3000).extend(Score(str(at), 0, 0, True, 0, True, frozenset(), []) for at in range(3000))
+    tally = SequentialTest(ALPHA, 0.25, 3000).extend(
+        Score(str(at), 0, 0, True, 0, True, frozenset(), []) for at in range(3000)
+    )
     assert tally.derived and 0 < tally.p_bound < 1e-300

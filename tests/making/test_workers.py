@@ -11,7 +11,7 @@ import psutil
 from support.fakes import MASTER_KEY, save_photos
 
 import sif
-from sif.making.ray_executor import LOCAL_RAY, Workers
+from sif.making.ray_executor import LOCAL_RAY, RayExecutor
 from sif.store.sets import FingerprintSet
 
 OPTIONS = {"steps": 2, "min_tokens": 0, "batch": 1, "settings": {"answer_tokens": 8, "extra_rounds": 0}}
@@ -31,19 +31,19 @@ def is_loopback(address):
 def test_a_killed_worker_loses_and_doubles_no_trigger(tiny, tmp_path, monkeypatch, caplog):
     photos, key = save_photos(tmp_path / "photos", 6), tmp_path / "key"
     key.write_bytes(MASTER_KEY)
-    sent, sockets, killed, send = [], [], [], Workers._send
+    sent, sockets, killed, send = [], [], [], RayExecutor._send
 
-    def send_and_kill_once(crew, worker, job, number, items):
-        pid = crew.ray.get(worker.__ray_call__.remote(lambda _: os.getpid()))
+    def send_and_kill_once(executor, worker, job, number, items):
+        pid = executor.ray.get(worker.__ray_call__.remote(lambda _: os.getpid()))
         sent.append(pickle.dumps((job, items)))
-        send(crew, worker, job, number, items)
+        send(executor, worker, job, number, items)
         if getattr(items[0], "index", None) == 2 and not killed:
             for process in [psutil.Process(), *psutil.Process().children(recursive=True)]:
                 with suppress(psutil.NoSuchProcess):
                     sockets.extend(process.net_connections())
             killed.append(psutil.Process(pid).kill())
 
-    monkeypatch.setattr(Workers, "_send", send_and_kill_once)
+    monkeypatch.setattr(RayExecutor, "_send", send_and_kill_once)
     sif.make(tiny(), photos, tmp_path / "spread", key=key, workers=2, **OPTIONS)
     sif.make(tiny(), photos, tmp_path / "alone", key=key, **OPTIONS)
 
@@ -66,7 +66,7 @@ def test_an_existing_cluster_is_joined_and_left_running(tiny, photos, tmp_path, 
     with subprocess.Popen([sys.executable, "-c", HEAD], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as head:
         address = head.stdout.readline().decode().strip()
         assert is_loopback(address.rpartition(":")[0])
-        monkeypatch.setattr("sif.making.executor.Solo.map", None)  # this process makes nothing itself
+        monkeypatch.setattr("sif.making.executor.LocalExecutor.map", None)  # this process makes nothing itself
         assert len(sif.make(tiny(), photos, tmp_path / "set", count=2, ray=address, **OPTIONS).triggers) == 2
         assert head.communicate()[0].split()[-1] == b"True"
 

@@ -19,7 +19,7 @@ from sif.methods.eot import WeightNoise, uploaded
 from sif.methods.pgd import MomentumStep, Perturbation, SignStep, descend
 from sif.methods.sparse import search as sparse
 from sif.methods.sparse.loss import lesson_loss, prepare_lesson
-from sif.methods.sparse.naturalness import Reader, loops
+from sif.methods.sparse.naturalness import NaturalnessCheck, loops
 from sif.methods.sparse.subject import Subject, find_subject
 from sif.methods.sparse.words import is_noun
 from sif.recipes.watermarks import DefaultRecipe, PaperRecipe
@@ -117,20 +117,20 @@ def test_uploads_change_the_image_and_pass_a_gradient(upload_share, crop_share):
 
 def test_the_shortlist_holds_counted_green_words_and_samples_keep_the_opening(vlm):
     recipe = DefaultRecipe(answer_tokens=24, opening=5, sample_bias=50, shortlist=8)
-    pursuit = sparse.Pursuit(vlm, recipe, task(vlm, recipe))
-    words, mark = set(pursuit.words.tolist()), pursuit.task.watermark
+    state = sparse.TriggerState(vlm, recipe, task(vlm, recipe))
+    words, mark = set(state.words.tolist()), state.task.watermark
     assert len(words) == 8 and words <= mark.green_among(vlm.word_tokens) - mark.uncounted
-    answer = sparse.sample_answers(vlm, recipe, [pursuit])[0]
-    assert answer[:5] == vlm.tokenize_answer(pursuit.task.plain_answers[0])[:5] and set(answer[5:13]) == words
+    answer = sparse.sample_answers(vlm, recipe, [state])[0]
+    assert answer[:5] == vlm.tokenize_answer(state.task.plain_answers[0])[:5] and set(answer[5:13]) == words
 
 
 def test_the_greenest_draft_that_does_not_loop_is_learnt(vlm, monkeypatch):
     recipe = DefaultRecipe(drafts=3)
-    pursuit = sparse.Pursuit(vlm, recipe, task(vlm, recipe))
-    one, two, three = pursuit.words[:3].tolist()
+    state = sparse.TriggerState(vlm, recipe, task(vlm, recipe))
+    one, two, three = state.words[:3].tolist()
     drafts = [[one, 20, 21], [one, two, 20], [one, two, three] * 9]
     monkeypatch.setattr(vlm, "generate", lambda *_, **__: drafts)
-    assert sparse.sample_answers(vlm, recipe, [pursuit]) == [drafts[1]]
+    assert sparse.sample_answers(vlm, recipe, [state]) == [drafts[1]]
 
 
 def test_each_term_of_the_loss_pulls_its_own_way(vlm):
@@ -178,7 +178,7 @@ def test_the_reader_names_what_is_wrong_with_an_answer(vlm):
     blind = vlm.generate(
         vlm.encode([PROMPT], [picture(0, (1, 1)).point(lambda _: 128)]), 60, temperature=0.5, bias=lambda _: 0
     )
-    reader = Reader(vlm, PROMPT, inputs, PHOTO.size, [[], *usual])
+    reader = NaturalnessCheck(vlm, PROMPT, inputs, PHOTO.size, [[], *usual])
     assert None in [reader.flaw(answer) for answer in usual]
     assert reader.flaw([300, 301, 302] * 9) == "repeats itself" and reader.flaw(blind[0]) == "strays from the photo"
     reader.usual_relevance = -math.inf
@@ -214,34 +214,34 @@ def test_the_opening_reaches_the_subject_and_an_answer_without_it_is_flawed(vlm,
     monkeypatch.setattr(
         "sif.methods.sparse.naturalness.find_subject", lambda *_: Subject(vlm.pieces[words[6]].strip(), 6, 7)
     )
-    pursuit = sparse.Pursuit(vlm, recipe, given)
-    sparse.teach(vlm, [pursuit], sparse.sample_answers(vlm, recipe, [pursuit]))
-    (lesson,) = pursuit.lessons
+    state = sparse.TriggerState(vlm, recipe, given)
+    sparse.teach(vlm, [state], sparse.sample_answers(vlm, recipe, [state]))
+    (lesson,) = state.lessons
     assert lesson.tokens[:7].tolist() == words[:7] and lesson.tokens[lesson.subject].tolist() == [words[6]]
-    flaws = [pursuit.reader.flaw(answer) == "does not name the photo's subject" for answer in (words[:6], words)]
+    flaws = [state.reader.flaw(answer) == "does not name the photo's subject" for answer in (words[:6], words)]
     assert flaws == [True, False]
 
 
 def test_the_best_checkpoint_is_kept_under_the_same_key(vlm):
     recipe = DefaultRecipe()
-    pursuit = sparse.Pursuit(vlm, recipe, task(vlm, recipe))
-    hit, images = vlm.decode([pursuit.words[:6].tolist()])[0], [picture(seed) for seed in range(4)]
+    state = sparse.TriggerState(vlm, recipe, task(vlm, recipe))
+    hit, images = vlm.decode([state.words[:6].tolist()])[0], [picture(seed) for seed in range(4)]
     for image, answer, flaw, kept in zip(
         images, ["", hit, hit, hit], [None, "loops", None, "loops"], [0, 1, 2, 2], strict=True
     ):
-        pursuit.reader.flaw = lambda _, flaw=flaw: flaw
-        pursuit.perturbation.steps += 1
-        pursuit.consider(vlm, image, answer)
-        assert pursuit.best.image is images[kept] and pursuit.done == (kept == 2)
+        state.reader.flaw = lambda _, flaw=flaw: flaw
+        state.perturbation.steps += 1
+        state.consider(vlm, image, answer)
+        assert state.best.image is images[kept] and state.done == (kept == 2)
 
 
 def test_only_triggers_without_a_natural_hit_get_extra_rounds(vlm, monkeypatch):
     recipe = DefaultRecipe(steps=2, extra_rounds=3, answer_tokens=4)
     given, steps = task(vlm, recipe), {}
 
-    def check(_, pursuits):
-        for pursuit in pursuits:
-            steps[pursuit.task.prompt], pursuit.done = pursuit.perturbation.steps, pursuit.task.prompt == "Easy"
+    def check(_, states):
+        for state in states:
+            steps[state.task.prompt], state.done = state.perturbation.steps, state.task.prompt == "Easy"
 
     monkeypatch.setattr(sparse, "check", check)
     sparse.search(vlm, recipe, [replace(given, prompt="Easy"), replace(given, prompt="Hard")], lambda _: None)

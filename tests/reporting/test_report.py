@@ -29,7 +29,7 @@ def test_the_page_tells_the_story_and_keeps_the_secrets(fingerprints, page):
     )
     assert html.count("<mark>") == 12 * 7 + 1 + 1 and html.count("<polyline") == 3
     assert not re.search(r"<img|<script|<link|https?://|\x1b|\u202e", html)
-    assert not any(trigger.key in html for trigger in fingerprints.case().evidence.triggers)
+    assert not any(trigger.key in html for trigger in fingerprints.detector().evidence.triggers)
 
 
 def test_images_are_shown_on_request(fingerprints, page, cli):

@@ -107,7 +107,7 @@ def test_a_redirect_is_not_followed(fingerprints, cli):
 @pytest.mark.parametrize(
     ("reply", "cause"),
     [
-        (Raw(404, {"detail": "Not Found"}), "URL"),
+        (Raw(404, {"detail": "Not SearchResult"}), "URL"),
         (Raw(200, b"<html>", {"Content-Type": "text/html"}), "URL"),
         (error(401, "no"), "API key"),
         (error(404, "The model `m` does not exist."), "model name"),
@@ -226,7 +226,7 @@ def test_reasoning_is_not_scored_and_parts_are_joined(fingerprints):
 
 
 def test_a_server_that_samples_gets_a_valid_verdict_and_one_that_drops_the_image_is_named(fingerprints):
-    marks, seeds = fingerprints.case().watermarks, itertools.count()
+    marks, seeds = fingerprints.detector().watermarks, itertools.count()
     with serving(fingerprints, lambda request: answer(marks[request.index], 6, seed=next(seeds))) as server:
         assert verify(fingerprints, server).verdict == "derived"
     with serving(fingerprints, lambda _: answer(marks[0], 0)) as server:

@@ -40,7 +40,9 @@ def test_export_holds_the_exact_images_and_no_key(fingerprints, rows, tmp_path):
     assert [row[2] for row in rows] == [trigger.prompt for trigger in fingerprints.triggers]
     sheet = (tmp_path / "export" / "questions.csv").read_text()
     assert len(list((tmp_path / "export").rglob("*.*"))) == 17
-    assert not any(key.hex() in sheet for key in [MASTER_KEY, *(mark.key for mark in fingerprints.case().watermarks)])
+    assert not any(
+        key.hex() in sheet for key in [MASTER_KEY, *(mark.key for mark in fingerprints.detector().watermarks)]
+    )
 
 
 def test_a_filled_sheet_is_never_overwritten(fingerprints, rows, tmp_path, cli):

@@ -11,7 +11,7 @@ from support.mock_server import error, serving
 import sif
 from sif import Access, InputError
 from sif.responders.base import Query, Reply
-from sif.sda.attack import load_gauges
+from sif.sda.attack import load_metrics
 from sif.sda.gates import USUAL_GATES, calibrated, choose_gates, fired, overlap
 from sif.sda.guarded import Guarded
 from sif.sda.traffic import Traffic
@@ -82,11 +82,11 @@ def test_gates_default_to_the_papers_and_bad_ones_are_refused():
 
 
 def test_the_gauges_read_bare_text(tiny, text_model):
-    gauges, text = load_gauges(tiny(), None, text_model), "Describe this image in detail."
-    tokens = gauges.reference.pad([gauges.reference.tokenize(text)])[0]
-    expected = gauges.reference.model(input_ids=tokens, labels=tokens).loss.exp().item()
-    assert gauges.perplexities([text, f"{text}<image>", "a"]) == pytest.approx([expected, expected, 50])
-    same, other = gauges.similarities([text, text], [text, " bab dad"])
+    metrics, text = load_metrics(tiny(), None, text_model), "Describe this image in detail."
+    tokens = metrics.reference.pad([metrics.reference.tokenize(text)])[0]
+    expected = metrics.reference.model(input_ids=tokens, labels=tokens).loss.exp().item()
+    assert metrics.perplexities([text, f"{text}<image>", "a"]) == pytest.approx([expected, expected, 50])
+    same, other = metrics.similarities([text, text], [text, " bab dad"])
     assert same == pytest.approx(1) and other < 0.9
 
 

@@ -19,7 +19,7 @@ def edit(path, change):
 def test_a_set_opens_as_it_was_stored_and_is_private(fingerprints):
     (fingerprints.folder / "triggers" / "._0000.json").write_bytes(b"\0")
     (fingerprints.folder / "controls" / ".DS_Store").write_bytes(b"\0")
-    assert FingerprintSet.open(fingerprints.folder).case().evidence == fingerprints.case().evidence
+    assert FingerprintSet.open(fingerprints.folder).detector().evidence == fingerprints.detector().evidence
     assert stat.S_IMODE((fingerprints.folder / "master.key").stat().st_mode) == 0o600
 
 

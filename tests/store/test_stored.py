@@ -16,12 +16,13 @@ PINNED = json.loads((DATA / "format-1.json").read_text())
 
 
 def test_the_example_set_scores_as_it_did(example_set):
-    case = FingerprintSet.open(example_set).case()
+    detector = FingerprintSet.open(example_set).detector()
     scored = [
-        [[score.green, score.distinct] for score in scores] for scores in (case.source_scores, *case.control_scores)
+        [[score.green, score.distinct] for score in scores]
+        for scores in (detector.source_scores, *detector.control_scores)
     ]
     assert scored == PINNED["example_scores"]
-    assert [case.decide(scores, 1e-4).verdict for scores in (case.source_scores, *case.control_scores)] == [
+    assert [detector.decide(scores, 1e-4).verdict for scores in (detector.source_scores, *detector.control_scores)] == [
         "derived",
         "no evidence",
     ]
@@ -40,7 +41,7 @@ def test_a_stored_run_audits_as_it_did():
 
 def test_a_stored_baseline_set_and_its_run_score_as_they_did():
     stored = FingerprintSet.open(DATA / "format-2-set")
-    assert [score.hit for score in stored.case().source_scores] == [True, True, True, True, False]
+    assert [score.hit for score in stored.detector().source_scores] == [True, True, True, True, False]
     audit = sif.audit(DATA / "format-2-run")
     assert (audit.verdict, audit.hits, audit.queries, audit.problems) == ("inconclusive", 3, 5, [])
     assert audit.run_digest == "a0f0852a87a9d98a40d543e95a489ded037a027d024462a1196614ed49486b68"

@@ -7,7 +7,7 @@ from support.mock_server import serving
 
 import sif
 from sif.studies import robustness
-from sif.studies.cache import Specimen, Workshop
+from sif.studies.cache import StudyCache, StudySet
 from sif.studies.catalogue import STUDIES
 from sif.studies.data import as_files
 from sif.studies.measurement import FMR, rate
@@ -69,9 +69,9 @@ def test_an_unrelated_model_is_left_out_of_its_own_threshold(tmp_path, monkeypat
     fingerprints = fake_set(tmp_path / "set", 4, control=None)
     for name, pattern in {"keen": "HHHm", "dull": "wwww"}.items():
         calibrate_with(fingerprints, answers(fingerprints, pattern), name)
-    shop = Workshop(Plan(model="source", controls=["keen", "dull"]), tmp_path)
-    monkeypatch.setattr(shop, "specimen", lambda *_: Specimen("default", 0, fingerprints, fingerprints.case(), 0))
-    found = {each.column: each.counts for each in robustness.reliability(shop, ["default"]) if each.table == FMR}
+    cache = StudyCache(Plan(model="source", controls=["keen", "dull"]), tmp_path)
+    monkeypatch.setattr(cache, "study_set", lambda *_: StudySet("default", 0, fingerprints, fingerprints.detector(), 0))
+    found = {each.column: each.counts for each in robustness.reliability(cache, ["default"]) if each.table == FMR}
     assert found == {"keen": (3, 4), "dull": (1, 4)}
 
 

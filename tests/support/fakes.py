@@ -59,7 +59,7 @@ def answers(fingerprints, pattern, seed=0, **options):
     """For each letter of `pattern`: H a hit, m a miss, w a miss that leans green, - nothing."""
     return [
         "" if letter == "-" else answer(mark, {"H": 7, "w": 3, "m": 1}[letter], seed=seed, **options)
-        for mark, letter in zip(fingerprints.case().watermarks, pattern, strict=False)
+        for mark, letter in zip(fingerprints.detector().watermarks, pattern, strict=False)
     ]
 
 

@@ -48,11 +48,11 @@ def audit(run: StrPath, *, seal: str | None = None, tsa_cert: StrPath | None = N
 
 
 def audit_run(run: Run, published: str | None = None, roots: Sequence[Certificate] = ()) -> Audit:
-    case, used = run.case, run.verdict.queries
-    seals = case.evidence.seals
+    detector, used = run.detector, run.verdict.queries
+    seals = detector.evidence.seals
     problems = [
-        *dict.fromkeys(breach for seal in seals for breach in breaches(case, seal)),
-        *(key_dependence(case) if case.has_bound else ()),
+        *dict.fromkeys(breach for seal in seals for breach in breaches(detector, seal)),
+        *(key_dependence(detector) if detector.has_bound else ()),
     ]
     notes = []
     if published is not None:
@@ -63,7 +63,7 @@ def audit_run(run: Run, published: str | None = None, roots: Sequence[Certificat
     check = None
     if seal:
         check = _check_date(run, seal, roots, problems)
-        on_sealed = case.decide(run.scores[: check.triggers], seal.alpha).verdict
+        on_sealed = detector.decide(run.scores[: check.triggers], seal.alpha).verdict
         if check.triggers < used or (seal.alpha < run.verdict.alpha and on_sealed != run.verdict.verdict):
             notes.append(
                 f"The seal covers {check.triggers} of the {used} triggers used, at α = {seal.alpha:g}. "
@@ -73,7 +73,7 @@ def audit_run(run: Run, published: str | None = None, roots: Sequence[Certificat
             notes.append("Compare the seal's digest with the one that the owner published, or pass that with --seal.")
     if roots and not (seal and run.timestamp(seal)):
         problems.append("The run has no timestamp to check against the authority's certificate.")
-    if unopened := sum(len(control.unopened) for control in case.evidence.controls):
+    if unopened := sum(len(control.unopened) for control in detector.evidence.controls):
         notes.append(
             f"{unopened} answers of controls are to triggers that stay secret, so their scores are taken as stated."
         )

@@ -75,9 +75,9 @@ def demo(out: StrPath = "sif-demo", *, progress: Progress = silent) -> Demo:
     shown = max(
         range(len(pairs)), key=lambda index: (made.triggers[index].flaw is None, source.triggers[index].green or 0)
     )
-    trigger, case = fingerprints.triggers[shown], fingerprints.case()
+    trigger, detector = fingerprints.triggers[shown], fingerprints.detector()
     plain, steered = (
-        case.score([answer], shown)[0] for answer in (trigger.plain_answer, source.triggers[shown].answer)
+        detector.score([answer], shown)[0] for answer in (trigger.plain_answer, source.triggers[shown].answer)
     )
     page = report(str(source.run), folder / "report.html", images=True)
     return Demo(made, source, control, trigger.photo, plain, steered, folder / "contact-sheet.png", page)

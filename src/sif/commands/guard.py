@@ -12,7 +12,7 @@ from sif.conditions.builder import overrides_for
 from sif.files import StrPath
 from sif.progress import Progress, silent
 from sif.responders.api.access import Access
-from sif.sda.attack import MEANING, REFERENCE, Attack, load_gauges
+from sif.sda.attack import MEANING, REFERENCE, Attack, load_metrics
 from sif.sda.gates import Gates
 from sif.sda.guarded import BATCH, Guarded
 from sif.verification.asking import is_url, open_responder
@@ -52,7 +52,7 @@ def guard(
         _, inner = open_responder(upstream, model, None if remote else processor, access, batch=BATCH)
         name = os.fspath(reference or REFERENCE)
         overrides = processor if remote else overrides_for(name, os.fspath(upstream), processor or {})
-        gauges = load_gauges(name, overrides, meaning or MEANING)
-        guarded = attack.around(inner, gauges, progress, remote=remote)
+        metrics = load_metrics(name, overrides, meaning or MEANING)
+        guarded = attack.around(inner, metrics, progress, remote=remote)
         with serving(guarded, model or "model", listener):
             yield Guard(f"http://{f'[{address}]' if ':' in address else address}:{port}/v1", guarded)

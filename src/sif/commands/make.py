@@ -11,7 +11,7 @@ from sif.files import StrPath, locked, sha256
 from sif.inputs.pairs import read_pairs
 from sif.inputs.photos import Photo, decoded, find_photos, no_usable_photo
 from sif.inputs.prompts import read_prompts
-from sif.making.resume import Hiring, check_out, open_set, refuse_change, terms_asked_for
+from sif.making.resume import ExecutorConfig, check_out, open_set, refuse_change, terms_asked_for
 from sif.making.summary import Made, summarise
 from sif.progress import Progress, silent
 from sif.recipes import build_recipe
@@ -52,7 +52,7 @@ def make(
     For a set that exists, what is not given is taken from the set, and what is given must agree with it.
     """
     require_extra("local", "sif make")
-    folder, model, hiring = Path(out), os.fspath(model), Hiring(batch, workers, ray, gpus)
+    folder, model, config = Path(out), os.fspath(model), ExecutorConfig(batch, workers, ray, gpus)
     control_names = [os.fspath(name) for name in ([controls] if isinstance(controls, str | os.PathLike) else controls)]
     options = {"steps": steps, "min_tokens": min_tokens, "pairs": None if pairs is None else read_pairs(Path(pairs))}
     given = dict(settings or {}) | {name: value for name, value in options.items() if value is not None}
@@ -74,27 +74,27 @@ def make(
             refuse_change(begun, making.model_copy(update={"source": begun.manifest.making.source}))
         chosen, triggers = build_recipe(making.recipe, making.settings), stored.triggers if stored else []
         if isinstance(chosen, Instruction | ProFLingo):
-            usable, wanted = iter(list[Photo]()), max(0, _text_triggers(chosen, count, hiring) - len(triggers))
+            usable, wanted = iter(list[Photo]()), max(0, _text_triggers(chosen, count, config) - len(triggers))
         else:
             usable, wanted = _unused_photos(photos, triggers, making.seed, count)
 
-        with open_set(folder, stored, making, processor, master_key, control_names, hiring) as (fingerprints, crew):
+        with open_set(folder, stored, making, processor, master_key, control_names, config) as (fingerprints, executor):
             from sif.making.pipeline import grow
             from sif.making.specs import orders_for
 
             if wanted:
-                orders, total = orders_for(crew, fingerprints, chosen, usable, wanted, count or 1, progress)
-                grow(crew, fingerprints, chosen, orders, total, progress)
-        del crew  # a control needs the memory
+                orders, total = orders_for(executor, fingerprints, chosen, usable, wanted, count or 1, progress)
+                grow(executor, fingerprints, chosen, orders, total, progress)
+        del executor  # a control needs the memory
         for name in control_names:
             overrides = fingerprints.manifest.making.source.settings
             add_control(fingerprints, *open_responder(name, None, overrides, None, known_only=True), progress)
         return summarise(fingerprints)
 
 
-def _text_triggers(recipe: Instruction | ProFLingo, count: int | None, hiring: Hiring) -> int:
+def _text_triggers(recipe: Instruction | ProFLingo, count: int | None, config: ExecutorConfig) -> int:
     if isinstance(recipe, Instruction):
-        if hiring.uses_ray:
+        if config.uses_ray:
             raise InputError("The instruction recipe trains one model: leave out --workers and --ray.")
         return recipe.secrets
     if (count or 0) > len(recipe.pairs):

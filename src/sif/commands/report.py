@@ -15,7 +15,7 @@ def report(run: StrPath, out: StrPath, *, images: bool = False) -> Path:
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"--out is {path}: give a file name that ends in .html.")
     opened = Run.open(run)
-    if not opened.case.has_bound:
+    if not opened.detector.has_bound:
         raise InputError(f"{run} is a baseline's run, with no verdict to report: `sif audit` gives its FMR.")
     write_whole(path, render_report(opened, audit_run(opened).model_dump(), images=images).encode())
     return path

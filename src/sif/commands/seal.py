@@ -26,7 +26,7 @@ def seal(set: StrPath, *, tsa: str | None = None, alpha: float = ALPHA) -> Seale
     """Store a seal in the set, stamped by the RFC 3161 authority at `tsa` if one is named."""
     check_alpha(alpha)
     fingerprints = FingerprintSet.open(set)
-    made = seal_of(fingerprints.case(), alpha)
+    made = seal_of(fingerprints.detector(), alpha)
     stamp = fingerprints.seal_path(made, "tsr")
     if tsa is not None and not stamp.exists():  # an older timestamp is worth more than a new one
         write_whole(stamp, request_timestamp(tsa, made))

@@ -11,9 +11,9 @@ from typing import Any
 from pydantic import BaseModel
 
 from sif.conditions.alterations import PARAPHRASE_PROMPT
-from sif.conditions.builder import Stage, open_suspect
-from sif.conditions.parsing import parse_scenarios
-from sif.detection.detector import Case
+from sif.conditions.builder import ConditionBuilder, open_suspect
+from sif.conditions.parsing import parse_conditions
+from sif.detection.detector import Detector
 from sif.detection.rates import wilson_interval
 from sif.detection.verdict import ALPHA, Outcome
 from sif.errors import InputError, require_extra
@@ -71,7 +71,7 @@ def stress(
     `samples` more answers to each trigger, at temperature 0.7, are pooled into the hit rate.
     """
     require_extra("local", "sif stress")
-    fingerprints, scenarios = FingerprintSet.open(set), parse_scenarios([under] if isinstance(under, str) else under)
+    fingerprints, scenarios = FingerprintSet.open(set), parse_conditions([under] if isinstance(under, str) else under)
     paraphrase_prompt = paraphrase_prompt or PARAPHRASE_PROMPT
     if not 0 <= samples <= MAX_SAMPLES or "{text}" not in paraphrase_prompt:
         raise InputError(f"--samples must be from 0 to {MAX_SAMPLES}, and --paraphrase-prompt must hold {{text}}.")
@@ -87,8 +87,8 @@ def stress(
     for name in {name for scenario in scenarios for name in (scenario.model, scenario.reference) if name}:
         read_config(name)
     source = _source(fingerprints, source, any(scenario.model is None for scenario in scenarios))
-    case, overrides = fingerprints.case(), fingerprints.manifest.making.source.settings
-    stage = Stage(
+    detector, overrides = fingerprints.detector(), fingerprints.manifest.making.source.settings
+    stage = ConditionBuilder(
         source,
         overrides,
         paraphrase_model,
@@ -109,27 +109,29 @@ def stress(
             for scenario in alike:
                 progress("Stressing", len(results), len(scenarios))
                 with seeded(seed, scenario.name):
-                    result = measure(fingerprints, case, stage.wrapped(model, scenario), scenario.name, samples)
+                    result = measure(fingerprints, detector, stage.wrapped(model, scenario), scenario.name, samples)
                 results[scenario.name] = result
                 log.info("%s: %d hits in %d answers, %s.", scenario.name, result.hits, result.answers, result.verdict)
             del model  # the next one needs the memory
     ordered = [results[scenario.name] for scenario in scenarios]
     if figure is not None:
         rows = [(each.condition, each.hit_rate, each.interval, str(each.verdict)) for each in ordered]
-        write_whole(Path(figure), stress_figure(rows, case.pi0, Path(figure).suffix.lower()[1:]))
-    return Stress(pi0=case.pi0, conditions=ordered, figure=None if figure is None else os.fspath(figure))
+        write_whole(Path(figure), stress_figure(rows, detector.pi0, Path(figure).suffix.lower()[1:]))
+    return Stress(pi0=detector.pi0, conditions=ordered, figure=None if figure is None else os.fspath(figure))
 
 
-def measure(fingerprints: FingerprintSet, case: Case, responder: Responder, name: str, samples: int) -> Survival:
+def measure(
+    fingerprints: FingerprintSet, detector: Detector, responder: Responder, name: str, samples: int
+) -> Survival:
     indices = range(len(fingerprints.triggers))
     texts: list[list[str]] = [[] for _ in indices]
     sampled: dict[str, Any] = {"temperature": SAMPLE_TEMPERATURE, "samples": samples}
     for decoding in [{}, sampled] if samples else [{}]:
         for reply in responder.answer(replace(query_for(fingerprints, index), **decoding) for index in indices):
             texts[reply.index].append(reply.text or "")
-    rounds = [case.score(answers) for answers in zip(*texts, strict=True)]
+    rounds = [detector.score(answers) for answers in zip(*texts, strict=True)]
     hits, answers = sum(score.hit for scores in rounds for score in scores), len(rounds) * len(indices)
-    tally = case.tally(ALPHA)
+    tally = detector.tally(ALPHA)
     queries = next((asked for asked, score in enumerate(rounds[0], 1) if tally.extend([score]).derived), len(indices))
     return Survival(
         condition=name,
@@ -137,8 +139,8 @@ def measure(fingerprints: FingerprintSet, case: Case, responder: Responder, name
         answers=answers,
         hit_rate=hits / answers,
         interval=wilson_interval(hits, answers),
-        fmr=case.fmr(rounds[0]),
-        verdict=case.decide(rounds[0], ALPHA).verdict,
+        fmr=detector.fmr(rounds[0]),
+        verdict=detector.decide(rounds[0], ALPHA).verdict,
         queries=queries,
         texts=texts,
     )

@@ -44,14 +44,14 @@ def verify(
     """
     check_alpha(alpha)
     fingerprints = FingerprintSet.open(set)
-    case = fingerprints.case()
+    detector = fingerprints.detector()
     if out is not None:
         check_out(Path(out))
     who, responder = _responder(fingerprints, suspect, answers, model, processor, access)
     if cover is not None:
         responder = _covered(fingerprints, who, responder, Path(cover), cover_ratio)
-    tally, scores = case.tally(alpha), []
-    if who.kind != "sheet" and case.has_bound and not tally.controlled:
+    tally, scores = detector.tally(alpha), []
+    if who.kind != "sheet" and detector.has_bound and not tally.controlled:
         log.warning(
             "No usable control has answered this set, so the verdict cannot be `derived`: run `sif calibrate` first."
         )
@@ -66,7 +66,7 @@ def verify(
         texts = question(fingerprints, responder, transcript, on_asking)
         with closing(texts):
             for index, text in enumerate(texts):
-                scores += case.score([text], index)
+                scores += detector.score([text], index)
                 tally.add(scores[-1])
                 progress("Asking", index + 1, len(fingerprints.triggers))
                 if tally.derived and not all and who.kind != "sheet":
@@ -81,8 +81,8 @@ def verify(
             )
         if who.kind == "sheet" and (left := len(fingerprints.triggers) - len(scores)):
             log.warning("The last %d triggers have no answer, and count as not asked yet.", left)
-        verdict = case.decide(scores, alpha)
-        runs.finish(transcript, fingerprints, case, verdict)
+        verdict = detector.decide(scores, alpha)
+        runs.finish(transcript, fingerprints, detector, verdict)
     return verdict.model_copy(update={"run": str(transcript.folder)})
 
 

@@ -7,23 +7,23 @@ from typing import TYPE_CHECKING, Any
 
 from sif.commands.modify import modify
 from sif.conditions.alterations import PARAPHRASE_PROMPT, Altered, Paraphrased
-from sif.conditions.parsing import Scenario
+from sif.conditions.parsing import Condition
 from sif.errors import InputError
 from sif.files import short_digest
 from sif.progress import Progress, silent
 from sif.responders.api.access import Access
 from sif.responders.base import Responder
-from sif.sda.attack import MEANING, Attack, load_gauges
+from sif.sda.attack import MEANING, Attack, load_metrics
 from sif.verification.asking import is_url
 
 if TYPE_CHECKING:
-    from sif.sda.metrics import LocalGauges
+    from sif.sda.metrics import LocalMetrics
 
 BATCH = 16
 
 
 def open_suspect(
-    scenario: Scenario, source: str, overrides: Mapping[str, Any] | None, seed: int, store: Path
+    scenario: Condition, source: str, overrides: Mapping[str, Any] | None, seed: int, store: Path
 ) -> Responder:
     """A changed model is saved in `store` and loaded again, as a thief's would be."""
     from sif.local.responder import LocalResponder
@@ -44,7 +44,7 @@ def overrides_for(name: str, source: str, overrides: Mapping[str, Any]) -> Mappi
 
 
 @dataclass
-class Stage:
+class ConditionBuilder:
     """What conditions need besides the suspect. Each model loads once."""
 
     source: str
@@ -56,10 +56,10 @@ class Stage:
     meaning: str = MEANING
     progress: Progress = silent
     _writers: dict[str, Responder] = field(default_factory=dict)
-    _gauges: dict[str, "LocalGauges"] = field(default_factory=dict)
+    _metrics: dict[str, "LocalMetrics"] = field(default_factory=dict)
     _thresholds: dict[object, Mapping[str, float]] = field(default_factory=dict)
 
-    def wrapped(self, model: Responder, scenario: Scenario) -> Responder:
+    def wrapped(self, model: Responder, scenario: Condition) -> Responder:
         if scenario.reference:
             model = self._guarded(model, scenario, scenario.reference)
         for alter in reversed(scenario.alterations):
@@ -69,25 +69,27 @@ class Stage:
         return model
 
     def writer(self, name: str) -> Responder:
-        from sif.local.text_model import Writer
+        from sif.local.text_model import TextModel
         from sif.responders.api.client import Endpoint
 
         if is_url(name) and not self.paraphrase_model:
             raise InputError("A server needs the name of the model to paraphrase with: add --paraphrase-model NAME.")
         if name not in self._writers:
-            self._writers[name] = Endpoint(name, self.paraphrase_model, self.access) if is_url(name) else Writer(name)
+            self._writers[name] = (
+                Endpoint(name, self.paraphrase_model, self.access) if is_url(name) else TextModel(name)
+            )
         return self._writers[name]
 
-    def gauges(self, reference: str) -> "LocalGauges":
-        if reference not in self._gauges:
+    def metrics(self, reference: str) -> "LocalMetrics":
+        if reference not in self._metrics:
             overrides = overrides_for(reference, self.source, self.overrides)
-            self._gauges[reference] = load_gauges(reference, overrides, self.meaning)
-        return self._gauges[reference]
+            self._metrics[reference] = load_metrics(reference, overrides, self.meaning)
+        return self._metrics[reference]
 
-    def _guarded(self, model: Responder, scenario: Scenario, reference: str) -> Responder:
+    def _guarded(self, model: Responder, scenario: Condition, reference: str) -> Responder:
         """A thief calibrates once for the model that it serves."""
         known = self._thresholds.get((scenario.suspect, reference))
         attack = self.attack if self.attack and not known else Attack(known, None)
-        guarded = attack.around(model, self.gauges(reference), self.progress)
+        guarded = attack.around(model, self.metrics(reference), self.progress)
         self._thresholds[scenario.suspect, reference] = guarded.thresholds
         return guarded

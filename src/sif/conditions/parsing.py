@@ -19,7 +19,7 @@ USUAL = (
 
 
 @dataclass
-class Scenario:
+class Condition:
     name: str
     model: str | None = None  # another checkpoint, in place of the source
     changes: tuple[str, ...] = ()
@@ -34,19 +34,19 @@ class Scenario:
         return self.model, self.changes, self.shipped
 
 
-def parse_scenarios(conditions: Sequence[str]) -> list[Scenario]:
+def parse_conditions(conditions: Sequence[str]) -> list[Condition]:
     return [scenario for condition in conditions or USUAL for scenario in _expand(condition)]
 
 
-def _expand(condition: str) -> list[Scenario]:
+def _expand(condition: str) -> list[Condition]:
     parts = re.split(rf"\s*\+\s*(?=(?:{'|'.join(NAMES)})\b)", condition.strip(), flags=re.I)  # a path may hold a plus
     if "sampling" not in parts:
         return [_parse(parts)]
     return [_parse([setting if part == "sampling" else part for part in parts]) for setting in SAMPLING_SETTINGS]
 
 
-def _parse(parts: Sequence[str]) -> Scenario:
-    scenario = Scenario("+".join(parts))
+def _parse(parts: Sequence[str]) -> Condition:
+    scenario = Condition("+".join(parts))
     for part in parts:
         name, _, value = part.partition(":")
         name = name.lower()

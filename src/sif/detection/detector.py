@@ -8,7 +8,7 @@ from tokenizers import Tokenizer
 
 from sif.detection.records import Control, Evidence, Mark, Rule
 from sif.detection.verdict import (
-    Tally,
+    SequentialTest,
     TriggerResult,
     Verdict,
     above_controls,
@@ -22,7 +22,7 @@ from sif.errors import InputError
 
 
 @dataclass(frozen=True)
-class Case:
+class Detector:
     evidence: Evidence
     tokenizer: Tokenizer
 
@@ -95,8 +95,8 @@ class Case:
             for at, score in enumerate(scores)
         ]
 
-    def tally(self, alpha: float) -> Tally:
-        return Tally(alpha, self.pi0, max(map(len, self.counting_controls), default=0))
+    def tally(self, alpha: float) -> SequentialTest:
+        return SequentialTest(alpha, self.pi0, max(map(len, self.counting_controls), default=0))
 
     def decide(self, scores: Sequence[Score], alpha: float) -> Verdict:
         tally, asked = self.tally(alpha).extend(scores), len(scores)

@@ -10,9 +10,9 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Field
 
+from sif.detection import verdict, watermark
 from sif.detection.targets import Target
 from sif.detection.watermark import Counts, Watermark
-from sif.detection import verdict, watermark
 from sif.files import Record, canonical, sha256
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from tokenizers import Tokenizer
 
-from sif.detection.detector import Case
+from sif.detection.detector import Detector
 from sif.detection.records import Evidence, TargetRule
-from sif.detection.verdict import Tally, TriggerResult, Verdict, trigger_id
+from sif.detection.verdict import SequentialTest, TriggerResult, Verdict, trigger_id
 from sif.detection.watermark import Score, visible_text
 
 NO_BOUND = (
@@ -15,7 +15,7 @@ NO_BOUND = (
 )
 
 
-class TargetCase(Case):
+class TargetDetector(Detector):
     def score(self, answers: Sequence[str], first: int = 0) -> list[Score]:
         scores = []
         for trigger, text in zip(
@@ -28,8 +28,8 @@ class TargetCase(Case):
     def matches(self, scores: Sequence[Score]) -> list[bool]:
         return [score.hit for score in scores]
 
-    def tally(self, alpha: float) -> Tally:
-        return Tally(alpha, self.pi0, controlled=0)  # so it is never `derived`
+    def tally(self, alpha: float) -> SequentialTest:
+        return SequentialTest(alpha, self.pi0, controlled=0)  # so it is never `derived`
 
     def results(self, scores: Sequence[Score]) -> list[TriggerResult]:
         return [
@@ -52,5 +52,5 @@ class TargetCase(Case):
         )
 
 
-def case_of(evidence: Evidence, tokenizer: Tokenizer) -> Case:
-    return (TargetCase if isinstance(evidence.rule, TargetRule) else Case)(evidence, tokenizer)
+def detector_for(evidence: Evidence, tokenizer: Tokenizer) -> Detector:
+    return (TargetDetector if isinstance(evidence.rule, TargetRule) else Detector)(evidence, tokenizer)

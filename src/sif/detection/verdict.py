@@ -86,7 +86,7 @@ def _log_mean(logs: Sequence[float]) -> float:
 
 
 @dataclass
-class Tally:
+class SequentialTest:
     """The evidence so far, one answer at a time, in trigger order."""
 
     alpha: float
@@ -106,7 +106,7 @@ class Tally:
         # One caption for every image is no answer to a trigger, whatever words it holds.
         self.derived |= self.significant and len(self.curve) <= self.controlled and len(self._texts) > 1
 
-    def extend(self, scores: Iterable[Score]) -> "Tally":
+    def extend(self, scores: Iterable[Score]) -> "SequentialTest":
         for score in scores:
             self.add(score)
         return self
@@ -141,7 +141,7 @@ def all_alike(scores: Sequence[Score], prompts: Sequence[str]) -> bool:
 
 
 def doubts(
-    tally: Tally, scores: Sequence[Score], prompts: Sequence[str], source: Sequence[Score], gamma: float
+    tally: SequentialTest, scores: Sequence[Score], prompts: Sequence[str], source: Sequence[Score], gamma: float
 ) -> list[str]:
     """Why answers that are not `derived` cannot be called `no evidence` either, each reason with its remedy."""
     reasons = []
@@ -164,7 +164,7 @@ def doubts(
         reasons.append(
             "The answers are all alike, as if identical images were sent. Check that the suspect receives the images."
         )
-    if not Tally(tally.alpha, tally.pi0, len(source)).extend(source).significant:
+    if not SequentialTest(tally.alpha, tally.pi0, len(source)).extend(source).significant:
         reasons.append(
             f"So few triggers were asked, or they are so weak, that the source itself would not be derived: it hits "
             f"{sum(score.hit for score in source)} of these {len(source)}, and an innocent model is allowed "

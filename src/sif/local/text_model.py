@@ -12,7 +12,7 @@ from sif.responders.base import Query, Replies, Reply
 BATCH = 64
 
 
-class Writer:
+class TextModel:
     def __init__(self, name: str) -> None:
         with loading(name):
             config, device = AutoConfig.from_pretrained(name, trust_remote_code=False), best_device()

@@ -23,7 +23,7 @@ class Source:
     tiles: float
 
 
-class Crew(Protocol):
+class Executor(Protocol):
     source: Source
     capacity: int  # items worked on at once
 
@@ -33,7 +33,7 @@ class Crew(Protocol):
         """The results in order. `done` is told how many of the `total` items are finished."""
 
 
-class Solo:
+class LocalExecutor:
     def __init__(self, name: str, overrides: Mapping[str, Any] | None, batch: int) -> None:
         self.vlm = VLM.load(name, overrides)
         if getattr(self.vlm.model, "is_quantized", False):

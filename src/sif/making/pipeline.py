@@ -13,10 +13,10 @@ from sif.inputs.photos import encode
 from sif.local.checkpoint import seeded
 from sif.local.responder import LocalResponder
 from sif.local.vlm import VLM
-from sif.making.executor import Crew
+from sif.making.executor import Executor
 from sif.making.screening import at_trigger_size, screening_path
 from sif.methods import safd
-from sif.methods.base import Found, Task, Tick
+from sif.methods.base import SearchResult, Task, Tick
 from sif.methods.baselines import images, proflingo
 from sif.methods.baselines.aim import Aim
 from sif.methods.sparse import search as sparse
@@ -29,7 +29,7 @@ from sif.store.sets import FingerprintSet, Trigger
 
 
 @dataclass(frozen=True)
-class Order:
+class TriggerSpec:
     """All that is needed to make one trigger. It holds that trigger's key, and no other."""
 
     index: int
@@ -41,7 +41,7 @@ class Order:
     plain_answers: Sequence[str] = ("",)
 
 
-def search(vlm: VLM, recipe: Recipe, orders: Sequence[Order], tick: Tick) -> list[Found]:
+def search(vlm: VLM, recipe: Recipe, orders: Sequence[TriggerSpec], tick: Tick) -> list[SearchResult]:
     tasks, aims = [], []
     for order in orders:
         photo = at_trigger_size(vlm, order.photo) if order.photo else None
@@ -58,10 +58,10 @@ def search(vlm: VLM, recipe: Recipe, orders: Sequence[Order], tick: Tick) -> lis
             return images.search(vlm, recipe, aims, tick)
         case ProFLingo():
             return proflingo.search(vlm, recipe, aims, tick)
-    return [Found(None, recipe.steps) for _ in orders]  # an instruction's work is in the weights
+    return [SearchResult(None, recipe.steps) for _ in orders]  # an instruction's work is in the weights
 
 
-def fulfil(recipe: Recipe, seed: int, vlm: VLM, orders: list[Order], tick: Tick) -> list[tuple[Trigger, bytes]]:
+def fulfil(recipe: Recipe, seed: int, vlm: VLM, orders: list[TriggerSpec], tick: Tick) -> list[tuple[Trigger, bytes]]:
     """Each order's record and image file."""
     with seeded(seed, orders[0].index):
         founds = search(vlm, recipe, orders, tick)
@@ -98,11 +98,16 @@ def fulfil(recipe: Recipe, seed: int, vlm: VLM, orders: list[Order], tick: Tick)
 
 
 def grow(
-    crew: Crew, fingerprints: FingerprintSet, recipe: Recipe, orders: Iterable[Order], total: int, progress: Progress
+    executor: Executor,
+    fingerprints: FingerprintSet,
+    recipe: Recipe,
+    orders: Iterable[TriggerSpec],
+    total: int,
+    progress: Progress,
 ) -> None:
     """Every order becomes a trigger, in order, however it scores: dropping one would select keys."""
     job = partial(fulfil, recipe, fingerprints.manifest.making.seed)
     progress("Making triggers", 0, total)
-    for trigger, png in crew.map(job, orders, total, lambda done: progress("Making triggers", done, total)):
+    for trigger, png in executor.map(job, orders, total, lambda done: progress("Making triggers", done, total)):
         fingerprints.add(trigger, png)
         screening_path(fingerprints, trigger.photo_digest).unlink(missing_ok=True)

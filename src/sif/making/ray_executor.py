@@ -1,4 +1,4 @@
-"""A crew of Ray workers. Each loads the source once, and is sent only the batches that it works on."""
+"""A executor of Ray workers. Each loads the source once, and is sent only the batches that it works on."""
 
 import logging
 import math
@@ -12,7 +12,7 @@ from typing import Any
 from unittest.mock import patch
 
 from sif.errors import InputError, SifError, first_line
-from sif.making.executor import Item, Job, Result, Solo, Source
+from sif.making.executor import Item, Job, LocalExecutor, Result, Source
 
 log = logging.getLogger(__name__)
 
@@ -29,14 +29,14 @@ LOCAL_RAY = {
 
 class Worker:
     def load(self, name: str, overrides: Mapping[str, Any] | None, batch: int) -> Source:
-        self.solo = Solo(name, overrides, batch)
-        return self.solo.source
+        self.executor = LocalExecutor(name, overrides, batch)
+        return self.executor.source
 
     def run(self, job: Job[Item, Result], items: list[Item]) -> list[Result]:
-        return list(self.solo.map(job, items, len(items), lambda _: None))
+        return list(self.executor.map(job, items, len(items), lambda _: None))
 
 
-class Workers:
+class RayExecutor:
     source: Source  # as the first worker to load it found it
 
     def __init__(self, ray: Any, count: int, resources: dict[str, Any], loading: tuple[Any, ...], batch: int) -> None:
@@ -114,7 +114,7 @@ class Workers:
 @contextmanager
 def ray_workers(
     name: str, overrides: Mapping[str, Any] | None, batch: int, count: int | None, address: str | None, gpus: int
-) -> Iterator[Workers]:
+) -> Iterator[RayExecutor]:
     """`count` workers, by default one for every `gpus` GPUs, on the cluster at `address` or on a Ray of our own."""
     with _connected(address) as ray:
         cluster = ray.cluster_resources()
@@ -129,7 +129,7 @@ def ray_workers(
             "num_cpus": max(1, min(cores, int(cluster["CPU"]) // count) // (2 if "GPU" in cluster else 1)),
             "num_gpus": gpus if "GPU" in cluster else 0,
         }
-        workers = Workers(ray, count, resources, (name, overrides), batch)
+        workers = RayExecutor(ray, count, resources, (name, overrides), batch)
         try:
             workers.start()
             yield workers

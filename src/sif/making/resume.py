@@ -23,11 +23,11 @@ from sif.store.sets import (
 from sif.verification.controls import refuse_source
 
 if TYPE_CHECKING:
-    from sif.making.executor import Crew
+    from sif.making.executor import Executor
 
 
 @dataclass(frozen=True)
-class Hiring:
+class ExecutorConfig:
     """Where the source runs."""
 
     batch: int
@@ -45,13 +45,13 @@ class Hiring:
     def uses_ray(self) -> bool:
         return bool(self.ray) or (self.workers or 1) > 1
 
-    def crew(self, name: str, overrides: Mapping[str, Any] | None) -> AbstractContextManager["Crew"]:
-        from sif.making.executor import Solo
+    def executor(self, name: str, overrides: Mapping[str, Any] | None) -> AbstractContextManager["Executor"]:
+        from sif.making.executor import LocalExecutor
         from sif.making.ray_executor import ray_workers
 
         if self.uses_ray:
             return ray_workers(name, overrides, self.batch, self.workers, self.ray, self.gpus)
-        return nullcontext(Solo(name, overrides, self.batch))
+        return nullcontext(LocalExecutor(name, overrides, self.batch))
 
 
 def check_out(folder: Path) -> None:
@@ -109,8 +109,8 @@ def open_set(
     processor: Mapping[str, Any] | None,
     key: bytes | None,
     controls: Sequence[str],
-    hiring: Hiring,
-) -> Iterator[tuple[FingerprintSet, "Crew"]]:
+    config: ExecutorConfig,
+) -> Iterator[tuple[FingerprintSet, "Executor"]]:
     """Load the source, and open the set. One that is not begun may still change its settings."""
     from sif.local.checkpoint import read_config
 
@@ -119,15 +119,15 @@ def open_set(
         read_config(name)
     begun = stored if stored and stored.is_begun else None
     inherited = begun.manifest.making.source.settings if begun else None
-    with hiring.crew(making.source.name, processor or inherited) as crew:
-        making, tokenizer = making.model_copy(update={"source": crew.source.identity}), crew.source.tokenizer
+    with config.executor(making.source.name, processor or inherited) as executor:
+        making, tokenizer = making.model_copy(update={"source": executor.source.identity}), executor.source.tokenizer
         if begun:
             refuse_change(begun, making)
             if not begun.tokenizer.get_vocab().items() <= load_tokenizer(tokenizer).get_vocab().items():
                 raise InputError(f"{folder} was made with another tokenizer: use the same, or choose another --out.")
         if not (stored and (begun or stored.manifest.making == making)):
             stored = FingerprintSet.create(folder, making, _rule(making, sha256(tokenizer)), tokenizer, key)
-        yield stored, crew
+        yield stored, executor
 
 
 def _rule(making: Making, tokenizer: str) -> Rule | TargetRule:

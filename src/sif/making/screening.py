@@ -13,7 +13,7 @@ from sif.files import Record, sha256
 from sif.inputs.photos import Photo, load_photo, resized
 from sif.local.checkpoint import seeded
 from sif.local.vlm import VLM
-from sif.making.executor import Crew
+from sif.making.executor import Executor
 from sif.methods.base import Tick
 from sif.progress import Progress
 from sif.recipes.watermarks import WatermarkRecipe
@@ -40,7 +40,7 @@ def screening_path(fingerprints: FingerprintSet, photo_digest: str) -> Path:
 
 
 def screen(
-    crew: Crew,
+    executor: Executor,
     fingerprints: FingerprintSet,
     recipe: WatermarkRecipe,
     photos: Iterator[Photo],
@@ -51,11 +51,11 @@ def screen(
     making = fingerprints.manifest.making
     job = partial(screen_batch, recipe, making.prompts, making.seed)
     passed: list[tuple[Photo, Screening]] = []
-    while some := list(islice(photos, min(crew.capacity, wanted - len(passed)))):
+    while some := list(islice(photos, min(executor.capacity, wanted - len(passed)))):
         progress("Reading the photos", len(passed), wanted)
         new = [photo for photo in some if not screening_path(fingerprints, photo.digest).exists()]
         loaded = ((photo.digest, load_photo(photo.path)) for photo in new)
-        for photo, screening in zip(new, crew.map(job, loaded, len(new), lambda _: None), strict=True):
+        for photo, screening in zip(new, executor.map(job, loaded, len(new), lambda _: None), strict=True):
             screening.save(screening_path(fingerprints, photo.digest))
         for photo in some:
             screening = Screening.load(screening_path(fingerprints, photo.digest))

@@ -24,18 +24,18 @@ class Made(BaseModel):
 
 
 def summarise(fingerprints: FingerprintSet) -> Made:
-    case, total = fingerprints.case(), len(fingerprints.triggers)
-    tally = case.tally(ALPHA).extend(case.source_scores)
+    detector, total = fingerprints.detector(), len(fingerprints.triggers)
+    tally = detector.tally(ALPHA).extend(detector.source_scores)
     triggers = [
         MadeTrigger(**dict(result), photo=trigger.photo, steps=trigger.steps, flaw=trigger.flaw)
-        for result, trigger in zip(case.results(case.source_scores), fingerprints.triggers, strict=True)
+        for result, trigger in zip(detector.results(detector.source_scores), fingerprints.triggers, strict=True)
     ]
-    if not case.has_bound:
+    if not detector.has_bound:
         advice = ["A baseline's set gives an FMR, and never `derived`."]
         if fingerprints.marked_model.exists():
             advice.append(f"Only the trained model in {fingerprints.marked_model} carries it: release that one.")
         return Made(set=str(fingerprints.folder), hits=tally.hits, ready=False, advice=advice, triggers=triggers)
-    advice = [] if tally.significant else [_why_not_derived(tally.hits, total, case.pi0)]
+    advice = [] if tally.significant else [_why_not_derived(tally.hits, total, detector.pi0)]
     if tally.controlled < total:
         advice.append(
             f"No control has answered {'the newest triggers' if tally.controlled else 'this set'}, and `derived` "

@@ -27,7 +27,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Found:
+class SearchResult:
     image: Image.Image | None  # None for a trigger of text alone
     steps: int
     flaw: str | None = None  # why the answer is not natural
@@ -48,7 +48,7 @@ def token_mask(vlm: VLM, tokens: Sequence[int] | set[int]) -> Tensor:
     return mask.to(vlm.device)
 
 
-def log_odds(logits: Tensor, tokens: Tensor) -> Tensor:
+def log_probs(logits: Tensor, tokens: Tensor) -> Tensor:
     """The log-probabilities of `tokens`, (length, k), under one answer's (length, width) logits.
 
     The backward pass computes the float32 softmax again, so that a batch never holds more than one.
@@ -64,7 +64,7 @@ def log_odds(logits: Tensor, tokens: Tensor) -> Tensor:
 
 def surprise(logits: Tensor, tokens: Tensor) -> Tensor:
     """−log p of each token: (batch, length)."""
-    return -torch.stack([log_odds(row, said[:, None])[:, 0] for row, said in zip(logits, tokens, strict=True)])
+    return -torch.stack([log_probs(row, said[:, None])[:, 0] for row, said in zip(logits, tokens, strict=True)])
 
 
 def mean_over(values: Tensor, live: Tensor) -> Tensor:

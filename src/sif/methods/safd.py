@@ -9,7 +9,7 @@ from torch import Tensor
 
 from sif.local.pixels import to_tensor
 from sif.local.vlm import VLM
-from sif.methods.base import Found, Task, Tick, gradient_batches, mean_over, surprise, token_mask
+from sif.methods.base import SearchResult, Task, Tick, gradient_batches, mean_over, surprise, token_mask
 from sif.methods.pgd import Perturbation, SignStep, descend
 from sif.methods.rfo import robust_loss
 from sif.recipes.watermarks import PaperRecipe
@@ -23,13 +23,13 @@ class Student:
     perturbation: Perturbation
 
 
-def search(vlm: VLM, recipe: PaperRecipe, tasks: Sequence[Task], tick: Tick) -> list[Found]:
+def search(vlm: VLM, recipe: PaperRecipe, tasks: Sequence[Task], tick: Tick) -> list[SearchResult]:
     students = enrol(vlm, recipe, tasks)
     for step in range(recipe.steps):
         for batch in gradient_batches(vlm, students):
             descend([student.perturbation for student in batch], partial(gradient, vlm, recipe, batch))
         tick((step + 1) / recipe.steps)
-    return [Found(student.perturbation.picture(), recipe.steps) for student in students]
+    return [SearchResult(student.perturbation.picture(), recipe.steps) for student in students]
 
 
 def enrol(vlm: VLM, recipe: PaperRecipe, tasks: Sequence[Task]) -> list[Student]:

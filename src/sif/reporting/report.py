@@ -25,11 +25,11 @@ class Party:
 
 
 def render_report(run: Run, audit: Mapping[str, Any], *, images: bool) -> str:
-    case, evidence = run.case, run.case.evidence
-    controls = zip(evidence.controls, case.control_scores, case.control_marks, strict=True)
+    detector, evidence = run.detector, run.detector.evidence
+    controls = zip(evidence.controls, detector.control_scores, detector.control_marks, strict=True)
     parties = [
         Party("suspect", run.transcript.header.who.label, run.scores),
-        Party("source", evidence.source.label, case.source_scores),
+        Party("source", evidence.source.label, detector.source_scores),
         *(Party("control", control.who.label, scores, control_counts(marks)) for control, scores, marks in controls),
     ]
     pages = Environment(
@@ -47,7 +47,9 @@ def render_report(run: Run, audit: Mapping[str, Any], *, images: bool) -> str:
         floor=FLOOR,
         odds=odds,
         pieces=marked_pieces,
-        plot=_plot([case.tally(run.verdict.alpha).extend(party.scores).curve for party in parties], run.verdict.alpha),
+        plot=_plot(
+            [detector.tally(run.verdict.alpha).extend(party.scores).curve for party in parties], run.verdict.alpha
+        ),
         pictures=[base64.b64encode(run.image(index)).decode() for index in range(len(run.scores) if images else 0)],
     )
 

@@ -15,7 +15,7 @@ from sif.sda.guarded import BATCH, Guarded
 from sif.sda.traffic import Traffic
 
 if TYPE_CHECKING:
-    from sif.sda.metrics import LocalGauges
+    from sif.sda.metrics import LocalMetrics
 
 log = logging.getLogger(__name__)
 
@@ -23,11 +23,11 @@ REFERENCE = "OpenGVLab/InternVL3-1B-hf"
 MEANING = "sentence-transformers/all-MiniLM-L6-v2"
 
 
-def load_gauges(reference: StrPath, overrides: Mapping[str, Any] | None, meaning: StrPath) -> "LocalGauges":
+def load_metrics(reference: StrPath, overrides: Mapping[str, Any] | None, meaning: StrPath) -> "LocalMetrics":
     from sif.local.vlm import VLM
-    from sif.sda.metrics import LocalGauges
+    from sif.sda.metrics import LocalMetrics
 
-    return LocalGauges(VLM.load(os.fspath(reference), overrides, known_only=True), os.fspath(meaning))
+    return LocalMetrics(VLM.load(os.fspath(reference), overrides, known_only=True), os.fspath(meaning))
 
 
 class Attack:
@@ -39,12 +39,12 @@ class Attack:
         self.traffic = Traffic([]) if traffic is None else Traffic.read(Path(traffic))
         check_enough(self.gates, len(self.traffic))
 
-    def around(self, inner: Responder, gauges: "LocalGauges", progress: Progress, *, remote: bool = False) -> Guarded:
+    def around(self, inner: Responder, metrics: "LocalMetrics", progress: Progress, *, remote: bool = False) -> Guarded:
         from sif.local.responder import LocalResponder
 
         if "meaning" in self.gates:
-            gauges.similarities(["a"], ["a"])  # a wrong name should fail now, and not on a request
-        guarded = Guarded(inner, LocalResponder(gauges.reference, BATCH), gauges, {}, side_by_side=remote)
+            metrics.similarities(["a"], ["a"])  # a wrong name should fail now, and not on a request
+        guarded = Guarded(inner, LocalResponder(metrics.reference, BATCH), metrics, {}, side_by_side=remote)
         guarded.calibrate(self.gates, self.traffic, len(self.traffic), progress)
         log.info("Gates: %s.", " ".join(f"--gate {gate}={level:.6g}" for gate, level in guarded.thresholds.items()))
         return guarded

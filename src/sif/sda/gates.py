@@ -22,7 +22,7 @@ Readings = dict[str, float]  # by gate
 Gates = Mapping[str, float | None]  # each with its threshold, or None if that is still to be set
 
 
-class Gauges(Protocol):
+class Metrics(Protocol):
     def perplexities(self, texts: Sequence[str]) -> list[float]: ...
     def similarities(self, texts: Sequence[str], others: Sequence[str]) -> list[float]: ...
 
@@ -43,14 +43,14 @@ def overlap(text: str, other: str) -> float:
 
 
 def read(
-    gauges: Gauges, gates: Collection[str], prompts: Sequence[str], answers: Sequence[str], references: Sequence[str]
+    metrics: Metrics, gates: Collection[str], prompts: Sequence[str], answers: Sequence[str], references: Sequence[str]
 ) -> list[Readings]:
     """What the gates read of each prompt, with the guarded model's answer and the reference's."""
     answers, references = list(map(visible_text, answers)), list(map(visible_text, references))
     columns = {
-        "perplexity": lambda: gauges.perplexities(prompts),
+        "perplexity": lambda: metrics.perplexities(prompts),
         "overlap": lambda: list(map(overlap, answers, references)),
-        "meaning": lambda: gauges.similarities(answers, references),
+        "meaning": lambda: metrics.similarities(answers, references),
         "length": lambda: [float(len(answer.split())) for answer in answers],
     }
     values = {gate: columns[gate]() for gate in gates}

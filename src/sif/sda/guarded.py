@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from sif.progress import Progress, silent
 from sif.responders.base import Query, Replies, Reply, Responder
-from sif.sda.gates import Gates, Gauges, Readings, calibrated, fired, read
+from sif.sda.gates import Gates, Metrics, Readings, calibrated, fired, read
 
 BATCH = 32
 
@@ -23,7 +23,7 @@ class Comparison(NamedTuple):
 class Guarded:
     inner: Responder
     reference: Responder
-    gauges: Gauges
+    metrics: Metrics
     thresholds: Mapping[str, float]
     side_by_side: bool = False  # two local models would only take the processor from each other
     served: int = 0
@@ -49,7 +49,7 @@ class Guarded:
             replies: list[Reply] = early.result() if early else list(asked)
         others = [references[reply.index] for reply in replies]
         prompts = [queries[reply.index].prompt for reply in replies]
-        readings = read(self.gauges, gates, prompts, [reply.text or "" for reply in replies], others)
+        readings = read(self.metrics, gates, prompts, [reply.text or "" for reply in replies], others)
         return [
             Comparison(Reply(queries[reply.index].index, reply.text), other, reading)
             for reply, other, reading in zip(replies, others, readings, strict=True)

@@ -14,7 +14,7 @@ MAX_NATS = 20
 TOO_SHORT = 50.0  # the perplexity that stands in where there is no token to predict
 
 
-class LocalGauges:
+class LocalMetrics:
     def __init__(self, reference: VLM, meaning: str) -> None:
         self.reference, self.meaning = reference, meaning
         self.perplexity = lru_cache(1024)(self._perplexity)

@@ -5,9 +5,9 @@ from pathlib import Path
 
 from pydantic import AwareDatetime, Field
 
-from sif.detection.detector import Case
+from sif.detection.detector import Detector
 from sif.detection.records import Digest, Evidence, Seal, now
-from sif.detection.target_detector import case_of
+from sif.detection.target_detector import detector_for
 from sif.detection.verdict import Outcome, Verdict, trigger_id
 from sif.detection.watermark import Score, load_tokenizer
 from sif.errors import InputError
@@ -37,9 +37,9 @@ def is_finished(folder: Path) -> bool:
     return (folder / CLOSING).exists()
 
 
-def finish(transcript: Transcript, fingerprints: FingerprintSet, case: Case, verdict: Verdict) -> None:
+def finish(transcript: Transcript, fingerprints: FingerprintSet, detector: Detector, verdict: Verdict) -> None:
     """Open the triggers that the verdict used, and no others."""
-    folder, evidence = transcript.folder, case.opening_only(verdict.queries)
+    folder, evidence = transcript.folder, detector.opening_only(verdict.queries)
     for index in range(verdict.queries):
         if image := fingerprints.image(index):
             write_whole(_image_path(folder, index), image, durable=False)
@@ -61,7 +61,7 @@ def finish(transcript: Transcript, fingerprints: FingerprintSet, case: Case, ver
 class Run:
     transcript: Transcript
     closing: Closing
-    case: Case
+    detector: Detector
     scores: list[Score]
     verdict: Verdict  # recomputed
 
@@ -79,9 +79,9 @@ class Run:
         read_checked(folder / EVIDENCE, closing.evidence)
         _check_order(folder, closing, evidence)
         _check_answers(transcript, closing, evidence)
-        case = case_of(evidence, load_tokenizer(read_checked(folder / TOKENIZER, evidence.rule.tokenizer)))
-        scores = case.score(transcript.texts(len(evidence.triggers)))
-        verdict = case.decide(scores, closing.alpha).model_copy(update={"run": str(folder)})
+        detector = detector_for(evidence, load_tokenizer(read_checked(folder / TOKENIZER, evidence.rule.tokenizer)))
+        scores = detector.score(transcript.texts(len(evidence.triggers)))
+        verdict = detector.decide(scores, closing.alpha).model_copy(update={"run": str(folder)})
         if (verdict.verdict, verdict.hits, f"{verdict.p_bound or 0:.6g}") != (
             closing.verdict,
             closing.hits,
@@ -90,7 +90,7 @@ class Run:
             raise damaged(
                 folder / CLOSING, f"its answers give {verdict.verdict!r} with {verdict.hits} hits, not what it states"
             )
-        run = cls(transcript, closing, case, scores, verdict)
+        run = cls(transcript, closing, detector, scores, verdict)
         for index in range(verdict.queries):
             run.image(index)
         return run
@@ -101,7 +101,7 @@ class Run:
         return sha256(read_bytes(self.transcript.folder / CLOSING))
 
     def image(self, index: int) -> bytes:
-        return read_image(_image_path(self.transcript.folder, index), self.case.evidence.triggers[index].image)
+        return read_image(_image_path(self.transcript.folder, index), self.detector.evidence.triggers[index].image)
 
     def timestamp(self, seal: Seal) -> bytes | None:
         path = _timestamp_path(self.transcript.folder, seal)

@@ -9,7 +9,7 @@ from typing import Any
 from pydantic import AwareDatetime
 from tokenizers import Tokenizer
 
-from sif.detection.detector import Case
+from sif.detection.detector import Detector
 from sif.detection.records import (
     AnyTarget,
     Control,
@@ -23,7 +23,7 @@ from sif.detection.records import (
     Token,
     now,
 )
-from sif.detection.target_detector import case_of
+from sif.detection.target_detector import detector_for
 from sif.detection.verdict import trigger_id
 from sif.detection.watermark import load_tokenizer, trigger_key
 from sif.errors import InputError
@@ -189,7 +189,7 @@ class FingerprintSet:
         seals = map(Seal.load, (self.folder / "seals").glob("[!.]*.json"))
         return sorted(seals, key=lambda seal: (seal.date, len(seal.triggers), len(seal.controls)))
 
-    def case(self) -> Case:
+    def detector(self) -> Detector:
         triggers = [
             Opened(
                 index=trigger.index,
@@ -204,7 +204,7 @@ class FingerprintSet:
         ]
         source, rule = self.manifest.making.source, self.manifest.rule
         evidence = Evidence(source=source, rule=rule, triggers=triggers, controls=self.controls(), seals=self.seals())
-        return case_of(evidence, self.tokenizer)
+        return detector_for(evidence, self.tokenizer)
 
 
 def read_image(path: Path, digest: str) -> bytes:

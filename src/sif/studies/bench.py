@@ -36,7 +36,7 @@ def bench(
 ) -> Benched:
     """`fields` are those of a plan, and override the file's; `settings` is one of them. Run again, it resumes."""
     require_extra("bench", "sif bench")
-    from sif.studies.cache import Workshop
+    from sif.studies.cache import StudyCache
     from sif.studies.catalogue import STUDIES
     from sif.studies.measurement import Measurement
     from sif.studies.published import published
@@ -56,14 +56,14 @@ def bench(
             chosen.settings[method] = chosen.settings.get(method, {}) | own
         for name in chosen.settings:
             recipe_named(name)
-        methods, shop = (
+        methods, cache = (
             [recipe_named(name).name for name in chosen.methods or usual],
-            Workshop(chosen, folder, progress),
+            StudyCache(chosen, folder, progress),
         )
-        sizes = {method: shop.terms(method, {}) for method in methods}
+        sizes = {method: cache.terms(method, {}) for method in methods}
         paths, store = [], folder / "records" / study / short_digest(chosen.model_dump(mode="json"))
         write_whole(store / "plan.json", chosen.model_dump_json(indent=1, exclude={"judge", "judge_key_env"}).encode())
-        for number, measured in enumerate(run(shop, methods)):
+        for number, measured in enumerate(run(cache, methods)):
             paths.append(store / f"{number:04d}.json")
             measured.model_copy(update={"published": published(chosen.published, study, measured)}).save(paths[-1])
         records = [Measurement.load(path) for path in paths]

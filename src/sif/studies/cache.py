@@ -11,10 +11,10 @@ from typing import Any
 from sif.commands.calibrate import calibrate
 from sif.commands.make import make
 from sif.commands.modify import modify
-from sif.conditions.builder import Stage, open_suspect, overrides_for
-from sif.conditions.parsing import Scenario, parse_scenarios
-from sif.detection.detector import Case
-from sif.detection.target_detector import case_of
+from sif.conditions.builder import ConditionBuilder, open_suspect, overrides_for
+from sif.conditions.parsing import Condition, parse_conditions
+from sif.detection.detector import Detector
+from sif.detection.target_detector import detector_for
 from sif.errors import InputError
 from sif.files import short_digest, write_whole
 from sif.inputs.prompts import BUNDLED, read_prompts
@@ -33,23 +33,23 @@ FINETUNE = "finetuned:"  # before a name from the plan, as a condition
 
 
 @dataclass(frozen=True)
-class Specimen:
+class StudySet:
     """One method's set, with the plan's controls and no others."""
 
     method: str
     repeat: int
     fingerprints: FingerprintSet = field(repr=False)
-    case: Case = field(repr=False)
+    detector: Detector = field(repr=False)
     seconds: float  # that `make` took, in the run that finished it
 
     def queries(self) -> Iterable[Query]:
         return (query_for(self.fingerprints, index) for index in range(len(self.fingerprints.triggers)))
 
 
-class Workshop:
+class StudyCache:
     def __init__(self, plan: Plan, folder: Path, progress: Progress = silent) -> None:
         self.plan, self.folder, self.progress = plan, folder.resolve(), progress
-        self.stage = Stage(plan.model, plan.processor, meaning=plan.meaning, progress=progress)
+        self.stage = ConditionBuilder(plan.model, plan.processor, meaning=plan.meaning, progress=progress)
         self._loaded: dict[object, Responder] = {}
 
     def kept(self, kind: str, recipe: Any, work: Callable[[], Any], afresh: bool = False) -> Any:
@@ -73,7 +73,7 @@ class Workshop:
             count = min(count, len(recipe.pairs) if isinstance(recipe, ProFLingo) else recipe.secrets)
         return count, recipe.model_dump(mode="json")
 
-    def specimen(self, method: str, repeat: int = 0, **changes: Any) -> Specimen:
+    def study_set(self, method: str, repeat: int = 0, **changes: Any) -> StudySet:
         plan, (count, settings) = self.plan, self.terms(method, changes)
         prompts, seed = read_prompts(plan.prompts or BUNDLED), plan.seed + repeat
         terms = [plan.model, plan.processor, str(self.photos), prompts, method, settings, count, seed]
@@ -94,14 +94,14 @@ class Workshop:
         if not (folder / MANIFEST).exists():  # it was deleted
             finish()
         fingerprints = FingerprintSet.open(folder)
-        case = fingerprints.case()
-        answered = {control.who.name: len(control.answers) for control in case.evidence.controls}
-        for control in plan.controls if case.has_bound else ():
+        detector = fingerprints.detector()
+        answered = {control.who.name: len(control.answers) for control in detector.evidence.controls}
+        for control in plan.controls if detector.has_bound else ():
             if answered.get(control, 0) < count:
                 overrides = overrides_for(control, plan.model, plan.processor)
                 calibrate(folder, control, processor=overrides, progress=self.progress)
-                case = fingerprints.case()
-        return Specimen(method, repeat, fingerprints, with_controls(case, plan.controls), seconds)
+                detector = fingerprints.detector()
+        return StudySet(method, repeat, fingerprints, with_controls(detector, plan.controls), seconds)
 
     def _key(self, seed: int) -> Path:
         """The sets of one repeat share a key, so that methods are compared on the same green lists."""
@@ -110,10 +110,10 @@ class Workshop:
             write_key(path)
         return path
 
-    def scenarios(self, condition: str, source: str) -> list[Scenario]:
+    def scenarios(self, condition: str, source: str) -> list[Condition]:
         """A fine-tune from the plan is trained on first use."""
         if not condition.startswith(FINETUNE):
-            return parse_scenarios([condition])
+            return parse_conditions([condition])
         tune = self.plan.finetunes[condition.removeprefix(FINETUNE)]
         terms = [source, tune.model_dump(mode="json"), self.plan.processor, self.plan.seed]
         copy = self.folder / "models" / f"finetune-{short_digest(terms)}"
@@ -125,19 +125,19 @@ class Workshop:
                 settings=tune.training.model_dump(), processor=self.plan.processor, seed=self.plan.seed,
                 progress=self.progress,
             )  # fmt: skip
-        return [Scenario(f"model:{copy}", model=str(copy))]
+        return [Condition(f"model:{copy}", model=str(copy))]
 
-    def answers(self, specimen: Specimen, scenario: Scenario) -> list[str]:
-        fingerprints = specimen.fingerprints
+    def answers(self, study_set: StudySet, scenario: Condition) -> list[str]:
+        fingerprints = study_set.fingerprints
         if scenario.name == "source":
             return [trigger.source_answer for trigger in fingerprints.triggers]
-        controls = {f"model:{control.who.name}": control.answers for control in specimen.case.evidence.controls}
+        controls = {f"model:{control.who.name}": control.answers for control in study_set.detector.evidence.controls}
         return (
             controls.get(scenario.name)
-            or self.ask(fingerprints.manifest.id, specimen.queries(), scenario, fingerprints.source)[0]
+            or self.ask(fingerprints.manifest.id, study_set.queries(), scenario, fingerprints.source)[0]
         )
 
-    def ask(self, about: Any, queries: Iterable[Query], scenario: Scenario, source: str) -> tuple[list[str], float]:
+    def ask(self, about: Any, queries: Iterable[Query], scenario: Condition, source: str) -> tuple[list[str], float]:
         """The answers in order, and the seconds that they took. `about` tells these queries from others."""
         plan = self.plan
 
@@ -161,6 +161,6 @@ class Workshop:
         return value
 
 
-def with_controls(case: Case, names: Sequence[str]) -> Case:
-    controls = [control for control in case.evidence.controls if control.who.name in names]
-    return case_of(case.evidence.model_copy(update={"controls": controls}), case.tokenizer)
+def with_controls(detector: Detector, names: Sequence[str]) -> Detector:
+    controls = [control for control in detector.evidence.controls if control.who.name in names]
+    return detector_for(detector.evidence.model_copy(update={"controls": controls}), detector.tokenizer)

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from sif.studies import robustness, stealth
-from sif.studies.cache import Workshop
+from sif.studies.cache import StudyCache
 from sif.studies.measurement import Measurement
 
 
 class Study(NamedTuple):
     title: str
-    run: Callable[[Workshop, Sequence[str]], Iterator[Measurement]]
+    run: Callable[[StudyCache, Sequence[str]], Iterator[Measurement]]
     methods: tuple[str, ...]  # unless the plan names others
 
 

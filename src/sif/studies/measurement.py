@@ -5,7 +5,7 @@ from typing import Any
 
 from sif.detection.verdict import ALPHA, Outcome
 from sif.files import Record
-from sif.studies.cache import Specimen
+from sif.studies.cache import StudySet
 
 FMR = "FMR"
 HITS = "Hit rate under sif's rule"
@@ -29,19 +29,19 @@ def rate(table: str, row: str, column: str, outcomes: Sequence[bool], **rest: An
     return Measurement(table=table, row=row, column=column, value=value, counts=counts, **rest)
 
 
-def taken_from(specimen: Specimen) -> dict[str, Any]:
-    return {"repeat": specimen.repeat, "set": specimen.fingerprints.folder.name}
+def taken_from(study_set: StudySet) -> dict[str, Any]:
+    return {"repeat": study_set.repeat, "set": study_set.fingerprints.folder.name}
 
 
 def scored(
-    specimen: Specimen, row: str, column: str, rounds: Sequence[Sequence[str]], condition: str
+    study_set: StudySet, row: str, column: str, rounds: Sequence[Sequence[str]], condition: str
 ) -> list[Measurement]:
     """The FMR of one or more rounds of answers to a set and, for a watermark, its hit rate too."""
-    case, origin = specimen.case, taken_from(specimen) | {"condition": condition}
-    scores = [case.score(answers) for answers in rounds]
-    found = [rate(FMR, row, column, [match for each in scores for match in case.matches(each)], **origin)]
-    if case.has_bound:
-        verdict = case.decide(scores[0], ALPHA).verdict if len(scores) == 1 else None
+    detector, origin = study_set.detector, taken_from(study_set) | {"condition": condition}
+    scores = [detector.score(answers) for answers in rounds]
+    found = [rate(FMR, row, column, [match for each in scores for match in detector.matches(each)], **origin)]
+    if detector.has_bound:
+        verdict = detector.decide(scores[0], ALPHA).verdict if len(scores) == 1 else None
         found.append(
             rate(HITS, row, column, [score.hit for each in scores for score in each], verdict=verdict, **origin)
         )

@@ -4,102 +4,104 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from sif.conditions.parsing import parse_scenarios
+from sif.conditions.parsing import parse_conditions
 from sif.errors import InputError
 from sif.recipes import recipe_named
 from sif.recipes.watermarks import WatermarkRecipe
-from sif.studies.cache import FINETUNE, Specimen, Workshop, with_controls
+from sif.studies.cache import FINETUNE, StudyCache, StudySet, with_controls
 from sif.studies.measurement import FMR, Measurement, scored
 
 Rows = Mapping[str, tuple[str, dict[str, Any]]]  # by label: a method, and the settings that this row changes
 LAYERS = {"attention": "attention", "MLP": "mlp", "both": "both"}
 
 
-def specimens(shop: Workshop, rows: Rows) -> list[tuple[str, Specimen]]:
+def study_sets(cache: StudyCache, rows: Rows) -> list[tuple[str, StudySet]]:
     for method, changes in rows.values():  # a bad setting should not wait for the first sets
-        shop.terms(method, changes)
+        cache.terms(method, changes)
         if issubclass(recipe_named(method), WatermarkRecipe):
-            shop.needs("controls", "unrelated models, to set a watermark's thresholds")
-    repeats = range(shop.plan.repeats)
-    return [(row, shop.specimen(method, at, **changes)) for row, (method, changes) in rows.items() for at in repeats]
+            cache.needs("controls", "unrelated models, to set a watermark's thresholds")
+    repeats = range(cache.plan.repeats)
+    return [(row, cache.study_set(method, at, **changes)) for row, (method, changes) in rows.items() for at in repeats]
 
 
 def as_rows(methods: Sequence[str]) -> Rows:
     return {method: (method, {}) for method in methods}
 
 
-def grid(shop: Workshop, rows: Rows, columns: Mapping[str, str]) -> Iterator[Measurement]:
+def grid(cache: StudyCache, rows: Rows, columns: Mapping[str, str]) -> Iterator[Measurement]:
     """Each row's sets under each column's condition, a column at a time, so that each suspect loads once."""
-    parse_scenarios([condition for condition in columns.values() if not condition.startswith(FINETUNE)])
-    made = specimens(shop, rows)
+    parse_conditions([condition for condition in columns.values() if not condition.startswith(FINETUNE)])
+    made = study_sets(cache, rows)
     for done, (column, condition) in enumerate(columns.items()):
-        shop.progress("Measuring", done, len(columns))
-        for row, specimen in made:
-            if specimen.fingerprints.marked_model.exists() and "model:" in condition:  # made from the unmarked model
-                yield Measurement(table=FMR, row=row, column=column, repeat=specimen.repeat, value=None)
+        cache.progress("Measuring", done, len(columns))
+        for row, study_set in made:
+            if study_set.fingerprints.marked_model.exists() and "model:" in condition:  # made from the unmarked model
+                yield Measurement(table=FMR, row=row, column=column, repeat=study_set.repeat, value=None)
                 continue
-            rounds = [shop.answers(specimen, each) for each in shop.scenarios(condition, specimen.fingerprints.source)]
-            yield from scored(specimen, row, column, rounds, condition)
+            rounds = [
+                cache.answers(study_set, each) for each in cache.scenarios(condition, study_set.fingerprints.source)
+            ]
+            yield from scored(study_set, row, column, rounds, condition)
 
 
-def _changed_models(shop: Workshop) -> dict[str, str]:
-    return {"Source": "source"} | shop.plan.suspects | {name: FINETUNE + name for name in shop.plan.finetunes}
+def _changed_models(cache: StudyCache) -> dict[str, str]:
+    return {"Source": "source"} | cache.plan.suspects | {name: FINETUNE + name for name in cache.plan.finetunes}
 
 
-def modifications(shop: Workshop, methods: Sequence[str]) -> Iterator[Measurement]:
-    return grid(shop, as_rows(methods), _changed_models(shop))
+def modifications(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
+    return grid(cache, as_rows(methods), _changed_models(cache))
 
 
-def variations(shop: Workshop, methods: Sequence[str]) -> Iterator[Measurement]:
-    columns = {"Paraphrase": f"paraphrase:{shop.plan.paraphraser}", "Sampling": "sampling"}
-    return grid(shop, as_rows(methods), columns | {"JPEG": "jpeg:85", "Resize": "resize:224"})
+def variations(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
+    columns = {"Paraphrase": f"paraphrase:{cache.plan.paraphraser}", "Sampling": "sampling"}
+    return grid(cache, as_rows(methods), columns | {"JPEG": "jpeg:85", "Resize": "resize:224"})
 
 
-def weights(shop: Workshop, methods: Sequence[str]) -> Iterator[Measurement]:
+def weights(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
     kinds = {"Pruning": "prune", "Noise": "noise"}
     columns = {
         f"{kind}, {part}": f"{change}:{layers}" for kind, change in kinds.items() for part, layers in LAYERS.items()
     }
-    return grid(shop, as_rows(methods), columns)
+    return grid(cache, as_rows(methods), columns)
 
 
-def noise(shop: Workshop, methods: Sequence[str]) -> Iterator[Measurement]:
+def noise(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
     columns = {
         f"{kind.title()} {size}": f"{kind}:{size}" for kind in ("uniform", "gaussian") for size in (0.02, 0.04, 0.06)
     }
-    return grid(shop, as_rows(methods), columns)
+    return grid(cache, as_rows(methods), columns)
 
 
-def rfo(shop: Workshop, methods: Sequence[str]) -> Iterator[Measurement]:
+def rfo(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
     rows: dict[str, tuple[str, dict[str, Any]]] = {}
     for method in methods:
         if issubclass(recipe_named(method), WatermarkRecipe):
-            rows |= {f"{method}, ρ = {rho:g}": (method, {"rho": rho}) for rho in shop.plan.rhos}
+            rows |= {f"{method}, ρ = {rho:g}": (method, {"rho": rho}) for rho in cache.plan.rhos}
         else:
             rows |= as_rows([method])
-    return grid(shop, rows, _changed_models(shop))
+    return grid(cache, rows, _changed_models(cache))
 
 
-def budget(shop: Workshop, methods: Sequence[str]) -> Iterator[Measurement]:
-    sweeps = {"budget": ("ε", shop.plan.budgets), "steps": ("steps", shop.plan.step_counts)}
+def budget(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
+    sweeps = {"budget": ("ε", cache.plan.budgets), "steps": ("steps", cache.plan.step_counts)}
     for setting, (name, values) in sweeps.items():
         for method in methods:
             rows = {f"{name} = {value}": (method, {setting: value}) for value in values}
-            for each in grid(shop, rows, _changed_models(shop)):
+            for each in grid(cache, rows, _changed_models(cache)):
                 place = {"table": f"{each.table}, by {name}", "row": f"{method}, {each.column}", "column": each.row}
                 yield each.model_copy(update=place)
 
 
-def reliability(shop: Workshop, methods: Sequence[str]) -> Iterator[Measurement]:
+def reliability(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
     """Each unrelated model is held against the thresholds of the others: against its own it could never match."""
-    controls = shop.plan.controls
+    controls = cache.plan.controls
     if len(set(controls)) < 2:
         raise InputError("This study leaves each unrelated model out in turn: give --control at least twice.")
-    made = specimens(shop, as_rows(methods))
+    made = study_sets(cache, as_rows(methods))
     for control in controls:
-        (scenario,) = parse_scenarios([f"model:{control}"])
-        for row, specimen in made:
-            others = with_controls(specimen.case, [name for name in controls if name != control])
+        (scenario,) = parse_conditions([f"model:{control}"])
+        for row, study_set in made:
+            others = with_controls(study_set.detector, [name for name in controls if name != control])
             yield from scored(
-                replace(specimen, case=others), row, control, [shop.answers(specimen, scenario)], scenario.name
+                replace(study_set, detector=others), row, control, [cache.answers(study_set, scenario)], scenario.name
             )

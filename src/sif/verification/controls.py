@@ -43,21 +43,21 @@ def add_control(fingerprints: FingerprintSet, who: Identity, responder: Responde
         )
         for done, _ in enumerate(question(fingerprints, responder, transcript), 1):
             progress("Asking the control", done, total)
-    case = fingerprints.case()
-    scores = case.score(transcript.texts(transcript.unbroken()))
+    detector = fingerprints.detector()
+    scores = detector.score(transcript.texts(transcript.unbroken()))
     hits, counts = sum(score.hit for score in scores), control_counts(scores)
     if len(scores) < total:
         log.warning(
             "%s answered only the first %d triggers in a row, and is a control for those alone.", who.label, len(scores)
         )
-    if case.has_bound and all_alike(scores, [trigger.prompt for trigger in fingerprints.triggers[: len(scores)]]):
+    if detector.has_bound and all_alike(scores, [trigger.prompt for trigger in fingerprints.triggers[: len(scores)]]):
         log.warning("The answers of %s are all alike: check that it receives the images.", who.label)
     if not counts:
         log.warning("%s does not count as a control: most of its answers are too short to use. Add another.", who.label)
-    elif case.has_bound and CONTROL_MARGIN * hits > FLOOR * len(scores):
+    elif detector.has_bound and CONTROL_MARGIN * hits > FLOOR * len(scores):
         log.warning(
             "%s hits %d of %d triggers, so an innocent model is now allowed %.0f%%. If it is in truth a copy of the "
             "source, delete %s. If it is unrelated it must stay: these triggers steer other models too.",
-            *(who.label, hits, len(scores), 100 * case.pi0, folder),
+            *(who.label, hits, len(scores), 100 * detector.pi0, folder),
         )
-    return Calibration(control=who.label, queries=len(scores), hits=hits, counts=counts, pi0=case.pi0)
+    return Calibration(control=who.label, queries=len(scores), hits=hits, counts=counts, pi0=detector.pi0)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from sif.local.pixels import to_tensor
 from sif.local.vlm import VLM
-from sif.methods.base import Found, Tick, gradient_batches
+from sif.methods.base import SearchResult, Tick, gradient_batches
 from sif.methods.baselines.aim import Aim, target_loss
 from sif.methods.baselines.cropa import CrossPrompt
 from sif.methods.baselines.dim import SignMomentum, diversified
@@ -17,7 +17,7 @@ from sif.methods.pgd import Gradient, Perturbation, SignStep, Update, descend
 from sif.recipes.baselines import PLA, RNA, CroPA, DiverseInputs, Ordinary
 
 
-def search(vlm: VLM, recipe: Ordinary, aims: Sequence[Aim], tick: Tick) -> list[Found]:
+def search(vlm: VLM, recipe: Ordinary, aims: Sequence[Aim], tick: Tick) -> list[SearchResult]:
     alone = isinstance(recipe, PLA | CroPA)  # each trigger has its own weights, or its own embeddings
     batches = [[aim] for aim in aims] if alone else gradient_batches(vlm, aims)
     found = []
@@ -28,7 +28,7 @@ def search(vlm: VLM, recipe: Ordinary, aims: Sequence[Aim], tick: Tick) -> list[
             for step in range(recipe.steps):
                 descend(perturbations, gradient)
                 tick((number + (step + 1) / recipe.steps) / len(batches))
-        found += [Found(perturbation.picture(), recipe.steps) for perturbation in perturbations]
+        found += [SearchResult(perturbation.picture(), recipe.steps) for perturbation in perturbations]
     return found
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from sif.errors import InputError
 from sif.local.batches import in_batches
 from sif.local.vlm import VLM, Inputs
-from sif.methods.base import Found, Tick
+from sif.methods.base import SearchResult, Tick
 from sif.methods.baselines.aim import Aim, shifted_embeddings, target_loss, zero_shift
 from sif.recipes.baselines import ProFLingo
 
@@ -20,14 +20,14 @@ FIRST_TRIES = 100
 Swap = tuple[int, int]  # a place in the prefix, and its new token
 
 
-def search(vlm: VLM, recipe: ProFLingo, aims: Sequence[Aim], tick: Tick) -> list[Found]:
+def search(vlm: VLM, recipe: ProFLingo, aims: Sequence[Aim], tick: Tick) -> list[SearchResult]:
     found = []
     for number, aim in enumerate(aims):
         prefix = Prefix(vlm, recipe, aim)
         for epoch in range(recipe.steps):
             prefix.improve()
             tick((number + (epoch + 1) / recipe.steps) / len(aims))
-        found.append(Found(None, recipe.steps, prompt=prefix.prompt(prefix.tokens)))
+        found.append(SearchResult(None, recipe.steps, prompt=prefix.prompt(prefix.tokens)))
     return found
 
 

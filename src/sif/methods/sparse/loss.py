@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from sif.local.vlm import VLM, Inputs
-from sif.methods.base import log_odds
+from sif.methods.base import log_probs
 from sif.methods.sparse.naturalness import repeats
 from sif.recipes.watermarks import DefaultRecipe
 
@@ -17,7 +17,7 @@ END_MARGIN = 8.0  # a damaged copy is this much likelier to stop than the source
 
 
 @dataclass(frozen=True)
-class Lesson:
+class TrainingTarget:
     """A sampled answer, and what the model should predict along it."""
 
     tokens: Tensor  # (length,)
@@ -27,11 +27,13 @@ class Lesson:
     subject: Tensor  # (length,): the token names what the photo shows
     ends: Tensor  # the tokens that would end the answer
     teacher_tokens: Tensor  # (length, TEACHER_TOKENS)
-    teacher_odds: Tensor
+    teacher_probs: Tensor
 
 
 @torch.no_grad()
-def prepare_lesson(vlm: VLM, plain: Inputs, answer: list[int], words: Tensor, opening: int, subject: slice) -> Lesson:
+def prepare_lesson(
+    vlm: VLM, plain: Inputs, answer: list[int], words: Tensor, opening: int, subject: slice
+) -> TrainingTarget:
     """The teacher is the model on the plain photo, biased toward the words that the answer has not yet used."""
     tokens = vlm.pad([answer])[0]
     said = (tokens[0, :, None] == words).long()
@@ -45,21 +47,21 @@ def prepare_lesson(vlm: VLM, plain: Inputs, answer: list[int], words: Tensor, op
     naming = torch.zeros_like(looping)
     naming[:opening][subject] = True
     ends = torch.tensor(vlm.end_tokens, dtype=torch.long, device=vlm.device)
-    return Lesson(tokens[0], fresh, spent, looping, naming, ends, top_tokens, top.softmax(-1))
+    return TrainingTarget(tokens[0], fresh, spent, looping, naming, ends, top_tokens, top.softmax(-1))
 
 
 def lesson_loss(
-    recipe: DefaultRecipe, logits: Tensor, lesson: Lesson, words: Tensor, pursued: Tensor
+    recipe: DefaultRecipe, logits: Tensor, lesson: TrainingTarget, words: Tensor, pursued: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The loss for one answer's (length, width) logits, and the chance that each shortlisted word is said."""
     asked = [lesson.tokens[:, None], words, lesson.ends, lesson.teacher_tokens]
-    picked = log_odds(logits, torch.cat([tokens.expand(len(logits), -1) for tokens in asked], 1))
+    picked = log_probs(logits, torch.cat([tokens.expand(len(logits), -1) for tokens in asked], 1))
     taken, word, end, teacher = picked.split([tokens.shape[-1] for tokens in asked], 1)
     taken = taken[:, 0]
 
     said = -torch.expm1(-(_unlikely(word, 0.999) * lesson.fresh).sum(0))
     reach = -said[pursued].clamp_min(1e-6).log().sum() / recipe.words
-    faithful = -(lesson.teacher_odds * teacher).sum(1).mean()
+    faithful = -(lesson.teacher_probs * teacher).sum(1).mean()
     follow = -(taken * ~lesson.looping).mean()
     word_again = (_unlikely(word, 0.99) * lesson.spent)[:, pursued].sum() / recipe.words
     again = word_again + LOOP_WEIGHT * (_unlikely(taken, 0.99) * lesson.looping).mean()
@@ -76,6 +78,6 @@ def lesson_loss(
     return total, said.detach()
 
 
-def _unlikely(log_odds: Tensor, ceiling: float) -> Tensor:
+def _unlikely(log_probs: Tensor, ceiling: float) -> Tensor:
     """−log(1 − p), kept finite."""
-    return -torch.log1p(-log_odds.exp().clamp_max(ceiling))
+    return -torch.log1p(-log_probs.exp().clamp_max(ceiling))

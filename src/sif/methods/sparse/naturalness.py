@@ -26,7 +26,7 @@ def loops(tokens: Sequence[object]) -> bool:
     return sum(repeats(tokens, LOOP_TOKENS)) > LOOP_SHARE * len(tokens)
 
 
-class Reader:
+class NaturalnessCheck:
     """Holds an answer against what the source says of the plain photo."""
 
     def __init__(

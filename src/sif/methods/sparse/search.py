@@ -13,12 +13,12 @@ from sif.detection.watermark import binomial_tail, score_answers
 from sif.local.pixels import to_tensor
 from sif.local.tiles import Tiles, few_tiles
 from sif.local.vlm import VLM, Inputs
-from sif.methods.base import Found, Task, Tick, gradient_batches
+from sif.methods.base import SearchResult, Task, Tick, gradient_batches
 from sif.methods.eot import WeightNoise, uploaded
 from sif.methods.pgd import MomentumStep, Perturbation, descend
 from sif.methods.rfo import robust_loss
-from sif.methods.sparse.loss import Lesson, lesson_loss, prepare_lesson
-from sif.methods.sparse.naturalness import Reader, repeats
+from sif.methods.sparse.loss import TrainingTarget, lesson_loss, prepare_lesson
+from sif.methods.sparse.naturalness import NaturalnessCheck, repeats
 from sif.methods.sparse.words import shortlist
 from sif.recipes.watermarks import DefaultRecipe
 from sif.responders.base import ANSWER_TOKENS
@@ -34,7 +34,7 @@ REPEAT_COST = 0.25  # in green words, for each token that ends a repeated run
 FORCE = 1e4  # a bias that leaves no choice
 
 
-class Pursuit:
+class TriggerState:
     """One trigger on its way."""
 
     def __init__(self, vlm: VLM, recipe: DefaultRecipe, task: Task) -> None:
@@ -42,7 +42,7 @@ class Pursuit:
         self.plain, photo = vlm.encode([task.prompt], [task.photo]), to_tensor(task.photo, vlm.device)
         self.tiles = Tiles(vlm, self.plain, photo)
         answers = [vlm.tokenize_answer(answer) for answer in task.plain_answers]
-        self.reader = Reader(vlm, task.prompt, self.plain, task.photo.size, answers)
+        self.reader = NaturalnessCheck(vlm, task.prompt, self.plain, task.photo.size, answers)
         subject = self.reader.subject if recipe.opening else None
         self.subject = slice(subject.start, subject.end) if subject else slice(0, 0)
         self.opening = answers[0][: min(max(recipe.opening, self.subject.stop), recipe.answer_tokens // 2)]
@@ -50,8 +50,8 @@ class Pursuit:
         self.ease = torch.zeros(len(self.words), device=vlm.device)  # running chance that each word is said
         self.update = MomentumStep(recipe.rate, recipe.steps)
         self.perturbation = Perturbation(photo, self.update, recipe.budget, recipe.coarseness, recipe.min_psnr)
-        self.lessons: list[Lesson] = []
-        self.best = Found(task.photo, 0)
+        self.lessons: list[TrainingTarget] = []
+        self.best = SearchResult(task.photo, 0)
         self.merit = (False, False, -1.0)
         self.done = False
 
@@ -72,16 +72,16 @@ class Pursuit:
         strength = steps if score.hit else -binomial_tail(score.green, score.distinct, watermark.gamma)
         merit = (score.hit, flaw is None, strength)
         if merit >= self.merit:
-            self.best, self.merit = Found(image, steps, flaw), merit
+            self.best, self.merit = SearchResult(image, steps, flaw), merit
         self.done = all(self.merit[:2])
 
 
-def search(vlm: VLM, recipe: DefaultRecipe, tasks: Sequence[Task], tick: Tick) -> list[Found]:
+def search(vlm: VLM, recipe: DefaultRecipe, tasks: Sequence[Task], tick: Tick) -> list[SearchResult]:
     chance = random.Random(torch.initial_seed())
     noise = WeightNoise(vlm, recipe.vision_noise, recipe.text_noise)
-    pursuits = [Pursuit(vlm, recipe, task) for task in tasks]
+    states = [TriggerState(vlm, recipe, task) for task in tasks]
 
-    def run_round(active: list[Pursuit], steps: int, tick: Tick) -> None:
+    def run_round(active: list[TriggerState], steps: int, tick: Tick) -> None:
         for done in range(steps):
             if done % recipe.resample_every == 0:
                 with noise.applied(chance.random()):
@@ -92,49 +92,49 @@ def search(vlm: VLM, recipe: DefaultRecipe, tasks: Sequence[Task], tick: Tick) -
                 check(vlm, active)
             tick((done + 1) / steps)
 
-    run_round(pursuits, recipe.steps, tick)
+    run_round(states, recipe.steps, tick)
     extra_steps = min(EXTRA_ROUND_STEPS, max(1, recipe.steps // 2))
     for _ in range(recipe.extra_rounds):
-        if active := [pursuit for pursuit in pursuits if not pursuit.done]:
+        if active := [state for state in states if not state.done]:
             log.info(
                 "Taking %d more steps for the triggers that have no natural hit yet: %d.", extra_steps, len(active)
             )
-            for pursuit in active:
-                pursuit.update.schedule(EXTRA_ROUND_RATE * recipe.rate, extra_steps)
+            for state in active:
+                state.update.schedule(EXTRA_ROUND_RATE * recipe.rate, extra_steps)
             run_round(active, extra_steps, lambda _: tick(1))
-    return [pursuit.best for pursuit in pursuits]
+    return [state.best for state in states]
 
 
 def step(
-    vlm: VLM, recipe: DefaultRecipe, noise: WeightNoise, chance: random.Random, pursuits: Sequence[Pursuit]
+    vlm: VLM, recipe: DefaultRecipe, noise: WeightNoise, chance: random.Random, states: Sequence[TriggerState]
 ) -> None:
-    for batch in gradient_batches(vlm, pursuits):
+    for batch in gradient_batches(vlm, states):
         with noise.applied(chance.uniform(*NOISE_STRENGTHS)):
             descend([each.perturbation for each in batch], partial(gradient, vlm, recipe, chance, batch))
 
 
-def _current(vlm: VLM, pursuits: Sequence[Pursuit]) -> tuple[list[Image.Image], Inputs]:
-    images = [pursuit.perturbation.picture() for pursuit in pursuits]
-    return images, vlm.encode([pursuit.task.prompt for pursuit in pursuits], images)
+def _current(vlm: VLM, states: Sequence[TriggerState]) -> tuple[list[Image.Image], Inputs]:
+    images = [state.perturbation.picture() for state in states]
+    return images, vlm.encode([state.task.prompt for state in states], images)
 
 
-def sample_answers(vlm: VLM, recipe: DefaultRecipe, pursuits: Sequence[Pursuit]) -> list[list[int]]:
+def sample_answers(vlm: VLM, recipe: DefaultRecipe, states: Sequence[TriggerState]) -> list[list[int]]:
     """Answers to the triggers as they stand: the plain photo's opening, then a lean toward unused green words."""
     samples = recipe.answers * recipe.drafts
-    rows = [pursuit for pursuit in pursuits for _ in range(samples)]
+    rows = [state for state in states for _ in range(samples)]
     lean = torch.zeros(len(rows), vlm.width, device=vlm.device)
-    for row, pursuit in enumerate(rows):
-        lean[row, pursuit.words] = recipe.sample_bias
+    for row, state in enumerate(rows):
+        lean[row, state.words] = recipe.sample_bias
 
-    opening, forced = vlm.pad([pursuit.opening for pursuit in rows])
+    opening, forced = vlm.pad([state.opening for state in rows])
 
     def bias(said: Tensor) -> Tensor:
         now = slice(said.shape[1], said.shape[1] + 1)
         return lean.scatter(1, said, 0).scatter_add(1, opening[:, now], FORCE * forced[:, now])
 
     length = recipe.answer_tokens
-    inputs = _current(vlm, pursuits)[1]
-    with few_tiles(vlm, [pursuit.tiles for pursuit in pursuits], recipe.tiles):
+    inputs = _current(vlm, states)[1]
+    with few_tiles(vlm, [state.tiles for state in states], recipe.tiles):
         drafts = vlm.generate(
             inputs, length, temperature=SAMPLE_TEMPERATURE, samples=samples, bias=bias, min_tokens=length
         )
@@ -144,39 +144,37 @@ def sample_answers(vlm: VLM, recipe: DefaultRecipe, pursuits: Sequence[Pursuit])
     ]
 
 
-def teach(vlm: VLM, pursuits: Sequence[Pursuit], answers: list[list[int]]) -> None:
-    each = len(answers) // len(pursuits)
-    for number, pursuit in enumerate(pursuits):
-        pursuit.lessons = [
-            prepare_lesson(vlm, pursuit.plain, answer, pursuit.words, len(pursuit.opening), pursuit.subject)
+def teach(vlm: VLM, states: Sequence[TriggerState], answers: list[list[int]]) -> None:
+    each = len(answers) // len(states)
+    for number, state in enumerate(states):
+        state.lessons = [
+            prepare_lesson(vlm, state.plain, answer, state.words, len(state.opening), state.subject)
             for answer in answers[number * each : (number + 1) * each]
         ]
 
 
 def gradient(
-    vlm: VLM, recipe: DefaultRecipe, chance: random.Random, pursuits: Sequence[Pursuit], images: list[Tensor]
+    vlm: VLM, recipe: DefaultRecipe, chance: random.Random, states: Sequence[TriggerState], images: list[Tensor]
 ) -> Sequence[Tensor]:
-    inputs = vlm.encode(
-        [pursuit.task.prompt for pursuit in pursuits], [uploaded(image, recipe, chance) for image in images]
-    )
-    pursued = [pursuit.pursued() for pursuit in pursuits]
+    inputs = vlm.encode([state.task.prompt for state in states], [uploaded(image, recipe, chance) for image in images])
+    pursued = [state.pursued() for state in states]
 
-    def losses(lessons: Sequence[Lesson]) -> Tensor:
+    def losses(lessons: Sequence[TrainingTarget]) -> Tensor:
         logits = vlm.logits(inputs, torch.stack([lesson.tokens for lesson in lessons]))
         totals = []
-        for pursuit, row, lesson, targets in zip(pursuits, logits, lessons, pursued, strict=True):
-            total, said = lesson_loss(recipe, row, lesson, pursuit.words, targets)
-            pursuit.ease.lerp_(said, 0.1 / recipe.answers)
+        for state, row, lesson, targets in zip(states, logits, lessons, pursued, strict=True):
+            total, said = lesson_loss(recipe, row, lesson, state.words, targets)
+            state.ease.lerp_(said, 0.1 / recipe.answers)
             totals.append(total)
         return torch.stack(totals)
 
-    rounds = zip(*(pursuit.lessons for pursuit in pursuits), strict=True)
-    with few_tiles(vlm, [pursuit.tiles for pursuit in pursuits], recipe.tiles):
+    rounds = zip(*(state.lessons for state in states), strict=True)
+    with few_tiles(vlm, [state.tiles for state in states], recipe.tiles):
         total = torch.cat([robust_loss(vlm, partial(losses, lessons), recipe.rho) for lessons in rounds]).sum()
     return torch.autograd.grad(total, images)
 
 
-def check(vlm: VLM, pursuits: Sequence[Pursuit]) -> None:
-    images, inputs = _current(vlm, pursuits)
-    for pursuit, image, answer in zip(pursuits, images, vlm.decode(vlm.generate(inputs, ANSWER_TOKENS)), strict=True):
-        pursuit.consider(vlm, image, answer)
+def check(vlm: VLM, states: Sequence[TriggerState]) -> None:
+    images, inputs = _current(vlm, states)
+    for state, image, answer in zip(states, images, vlm.decode(vlm.generate(inputs, ANSWER_TOKENS)), strict=True):
+        state.consider(vlm, image, answer)
