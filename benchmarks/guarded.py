@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import sif
-from sif.cli.app import keep_freed_memory
+from sif.cli.main import keep_freed_memory
 from sif.responders.api.client import Endpoint
 from sif.studies.cache import StudyCache
 from sif.studies.plan import plan_of, read_plan

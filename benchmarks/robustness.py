@@ -14,7 +14,7 @@ from naturalness import naturalness
 from suspects import divergence, fine_tune, same_encoder_stranger
 
 import sif
-from sif.cli.app import keep_freed_memory
+from sif.cli.main import keep_freed_memory
 from sif.commands.demo import CONTROL, ONE_TILE, SOURCE
 from sif.commands.stress import measure
 from sif.conditions.builder import BATCH

@@ -27,7 +27,7 @@ from support import paper_loop
 from support.counting import counted
 
 import sif
-from sif.cli.app import keep_freed_memory
+from sif.cli.main import keep_freed_memory
 from sif.commands.demo import ONE_TILE, PHOTOS
 from sif.detection.watermark import Watermark
 from sif.inputs.photos import find_photos, load_photo, resized

@@ -8,7 +8,7 @@ It makes a set at each number of steps in turn, and stops at the first that is `
 import argparse
 from pathlib import Path
 
-from sif.cli.app import keep_freed_memory
+from sif.cli.main import keep_freed_memory
 from sif.cli.options import assignments
 from sif.commands.demo import CONTROL, ONE_TILE, SOURCE
 from sif.detection.verdict import ALPHA

@@ -9,7 +9,7 @@ import pytest
 from hypothesis import settings
 from support.fakes import fake_set, save_photos
 
-from sif.cli.app import main
+from sif.cli.main import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")

@@ -1,3 +1,3 @@
-from sif.cli.app import main
+from sif.cli.main import main
 
 main()

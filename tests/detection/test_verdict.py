@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from support.fakes import answer, answers, calibrate_with, fake_set
 
-from sif.cli import app
+from sif.cli import options
 from sif.detection.verdict import ALPHA, SequentialTest, hits_needed, log_evidence
 from sif.detection.watermark import Score
 
@@ -21,7 +21,7 @@ def test_pinned_evidence(hits, asked, evidence):
 
 def test_pinned_hits_needed():
     assert [hits_needed(asked, 0.25, ALPHA) for asked in (7, 8, 12, 16, 20, 50, 200)] == [None, 8, 11, 13, 15, 29, 81]
-    assert app.ALPHA == ALPHA == 1e-4
+    assert options.ALPHA == ALPHA == 1e-4
 
 
 @pytest.mark.parametrize(("pi0", "alpha"), [(0.25, 0.05), (0.25, 0.01), (0.5, 0.05)])

@@ -9,6 +9,8 @@ from typer import Argument, Option
 from sif.errors import InputError
 from sif.responders.api.access import Access
 
+ALPHA = 1e-4  # repeated here so that --help imports nothing heavy; a test holds the two together
+
 Set = Annotated[Path, Argument(metavar="SET", help="A folder that `sif make` wrote.")]
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that `sif verify` wrote.")]
 LocalModel = Annotated[str, Argument(metavar="MODEL", help="A hub id or a folder.")]

@@ -11,14 +11,10 @@ from rich.console import Console
 from rich.progress import BarColumn, TaskID, TaskProgressColumn, TimeElapsedColumn
 from rich.progress import Progress as Bars
 
+from sif.cli.output import say
 from sif.progress import Progress
-from sif.reporting.text import harmless
 
 LINE_EVERY = 20  # seconds, when standard error is not a terminal
-
-
-def say(message: str) -> None:
-    print(harmless(" ".join(message.split())), file=sys.stderr, flush=True)
 
 
 class Notes(logging.Handler):

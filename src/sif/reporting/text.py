@@ -1,8 +1,10 @@
 """A suspect's text, made safe to show, with its green words picked out."""
 
 import re
+from typing import TYPE_CHECKING
 
-from sif.detection.watermark import Score
+if TYPE_CHECKING:
+    from sif.detection.watermark import Score
 
 # Control characters, and the marks that reorder the text around them.
 UNSAFE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -12,7 +14,7 @@ def harmless(text: str) -> str:
     return UNSAFE.sub("\ufffd", text)
 
 
-def marked_pieces(score: Score) -> list[tuple[str, bool]]:
+def marked_pieces(score: "Score") -> list[tuple[str, bool]]:
     """The answer in order, each piece with whether it is a counted green token."""
     pieces, at = [], 0
     for start, end in score.green_spans:

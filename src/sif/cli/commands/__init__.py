@@ -1,0 +1,1 @@
+"""Each command parses its options, calls its function in `sif`, and prints the result."""

@@ -1,0 +1,39 @@
+"""`sif calibrate`: its options, and what it prints."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument
+
+import sif
+from sif.cli import options as o
+from sif.cli.output import line, run_job
+from sif.responders.api.access import Access
+
+if TYPE_CHECKING:
+    from sif.verification.controls import Calibration
+
+
+def calibrate(
+    set: o.Set,
+    control: Annotated[str, Argument(metavar="CONTROL", help="A hub id, a folder, or a server's base URL.")],
+    model: o.Model = None,
+    processor: o.Processor = None,
+    api_key_env: o.ApiKeyEnv = None,
+    header: o.Header = None,
+    body: o.Body = None,
+    drop: o.Drop = None,
+    concurrency: o.Concurrency = Access.concurrency,
+    rate: o.Rate = Access.rate,
+    pace: o.Pace = Access.pace,
+    timeout: o.Timeout = Access.timeout,
+    attempts: o.Attempts = Access.attempts,
+    json: o.Json = False,
+) -> None:
+    """Store an unrelated model's answers in a set."""
+    access = o.access(api_key_env, header, body, drop, concurrency, rate, pace, timeout, attempts)
+    overrides = o.assignments("--processor", processor)
+    run_job(sif.calibrate, show, json, set, control, model=model, processor=overrides, access=access)
+
+
+def show(result: "Calibration") -> None:
+    line(f"{result.control} hits {result.hits} of {result.queries} triggers. Innocent models may hit {result.pi0:.0%}.")

@@ -1,0 +1,29 @@
+"""`sif seal`: its options, and what it prints."""
+
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
+
+import sif
+from sif.cli import options as o
+from sif.cli.output import as_json, line, say
+
+if TYPE_CHECKING:
+    from sif.commands.seal import Sealed
+
+
+def seal(
+    set: o.Set,
+    tsa: Annotated[str | None, Option(metavar="URL", help="An RFC 3161 authority to timestamp the seal.")] = None,
+    alpha: o.Alpha = o.ALPHA,
+    json: o.Json = False,
+) -> None:
+    """Print a digest to publish before the model's release."""
+    sealed = sif.seal(set, tsa=tsa, alpha=alpha)
+    stamped = f", timestamped {sealed.timestamp:%Y-%m-%d %H:%M} UTC" if sealed.timestamp else ""
+    say(f"Sealed {sealed.triggers} triggers and {sealed.controls} controls{stamped}. Publish this digest:")
+    (as_json if json else show)(sealed)
+
+
+def show(result: "Sealed") -> None:
+    line(result.digest)
