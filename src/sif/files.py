@@ -1,38 +1,18 @@
-"""Files that appear whole or not at all, and records that notice damage."""
+"""Files that appear whole or not at all."""
 
-import hashlib
-import json
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
-
+from sif.digests import sha256
 from sif.errors import InputError
 
-FORMAT = 1  # of sets, runs and seals
-BASELINE_FORMAT = 2  # of a baseline's sets and runs, which add targets to it
 LOCK = ".lock"
 PARTIAL = ".partial-"
 
 StrPath = str | os.PathLike[str]
-
-
-def sha256(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()
-
-
-def canonical(value: Any) -> bytes:
-    """The one JSON spelling that digests are taken over."""
-    return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
-
-
-def short_digest(value: Any) -> str:
-    """A file name for what was made from `value`."""
-    return sha256(canonical(value))[:12]
 
 
 def write_whole(path: Path, data: bytes, *, durable: bool = True) -> None:
@@ -114,38 +94,3 @@ def locked(folder: Path, busy: str) -> Iterator[None]:
         if is_new and {path.name for path in folder.iterdir()} <= {LOCK}:  # a refused job leaves nothing behind
             (folder / LOCK).unlink(missing_ok=True)
             folder.rmdir()
-
-
-class Record(BaseModel):
-    """One JSON file, stored with the checksum of its fields."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    def save(self, path: Path, *, durable: bool = True) -> None:
-        fields = self.model_dump(mode="json")
-        text = json.dumps(fields | {"checksum": sha256(canonical(fields))}, indent=1)
-        write_whole(path, f"{text}\n".encode(), durable=durable)
-
-    @classmethod
-    def load(cls, path: Path) -> Self:
-        try:
-            fields = json.loads(read_bytes(path))
-        except (ValueError, RecursionError):
-            raise damaged(path, "it is not JSON") from None
-        if not isinstance(fields, dict):
-            raise damaged(path, "it is not a JSON object")
-        if isinstance(version := fields.get("format"), int) and version > BASELINE_FORMAT:
-            raise InputError(f"{path} has format {version}, from a newer version of sif: upgrade sif-vlm.")
-        checksum = fields.pop("checksum", None)
-        try:
-            record = cls.model_validate(fields)
-        except ValidationError as error:
-            raise damaged(path, first_complaint(error)) from None
-        if checksum != sha256(canonical(fields)):
-            raise damaged(path, "it has changed since it was stored")
-        return record
-
-
-def first_complaint(error: ValidationError) -> str:
-    complaint = error.errors()[0]
-    return f"{'.'.join(map(str, complaint['loc']))}: {complaint['msg'].lower()}"

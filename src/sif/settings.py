@@ -6,7 +6,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from sif.errors import InputError
-from sif.files import first_complaint
+from sif.records import first_complaint
 
 
 class Settings(BaseModel):

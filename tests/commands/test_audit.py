@@ -8,7 +8,7 @@ from support.mock_server import Raw, serving
 import sif
 from sif.detection.records import Evidence
 from sif.detection.watermark import Watermark
-from sif.files import sha256
+from sif.digests import sha256
 from sif.store.runs import Closing
 from sif.store.sets import FingerprintSet
 

@@ -11,7 +11,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 import sif
 from sif.detection.records import Identity, Rule
 from sif.detection.watermark import Watermark
-from sif.files import sha256
+from sif.digests import sha256
 from sif.inputs.photos import encode
 from sif.progress import silent
 from sif.responders.base import Reply

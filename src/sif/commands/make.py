@@ -6,8 +6,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from sif.digests import sha256
 from sif.errors import InputError, require_extra
-from sif.files import StrPath, locked, sha256
+from sif.files import StrPath, locked
 from sif.inputs.pairs import read_pairs
 from sif.inputs.photos import Photo, decoded, find_photos, no_usable_photo
 from sif.inputs.prompts import read_prompts

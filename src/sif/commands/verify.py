@@ -8,8 +8,9 @@ from typing import Any
 
 from sif.detection.records import Identity
 from sif.detection.verdict import ALPHA, Verdict, check_alpha, trigger_id
+from sif.digests import canonical, sha256
 from sif.errors import InputError, SifError
-from sif.files import StrPath, canonical, sha256
+from sif.files import StrPath
 from sif.progress import Progress, silent
 from sif.responders.api.access import Access
 from sif.responders.base import Responder

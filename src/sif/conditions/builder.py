@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from sif.commands.modify import modify
 from sif.conditions.alterations import PARAPHRASE_PROMPT, Altered, Paraphrased
 from sif.conditions.parsing import Condition
+from sif.digests import short_digest
 from sif.errors import InputError
-from sif.files import short_digest
 from sif.progress import Progress, silent
 from sif.responders.api.access import Access
 from sif.responders.base import Responder

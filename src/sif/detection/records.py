@@ -13,7 +13,8 @@ from pydantic import AwareDatetime, Field
 from sif.detection import verdict, watermark
 from sif.detection.targets import Target
 from sif.detection.watermark import Counts, Watermark
-from sif.files import Record, canonical, sha256
+from sif.digests import canonical, sha256
+from sif.records import Record
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Token = Annotated[int, Field(ge=0, lt=2**32)]

@@ -6,7 +6,7 @@ from sif.detection.detector import Detector
 from sif.detection.records import Seal, SealedControl, now, rule_constants
 from sif.detection.verdict import trigger_id
 from sif.detection.watermark import binomial_tail
-from sif.files import FORMAT
+from sif.records import FORMAT
 
 DEPENDENCE_LEVEL = 1e-4  # the chance that honest lists are flagged
 

@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, Field
 
-from sif.files import Record
+from sif.records import Record
 
 SIMILAR = 0.8  # Ratcliff–Obershelp ratio
 

@@ -6,8 +6,8 @@ from pydantic import Field, ValidationError
 
 from sif.detection.targets import Target
 from sif.errors import InputError
-from sif.files import Record, first_complaint
 from sif.inputs.tables import read_table
+from sif.records import Record, first_complaint
 
 MAX_PAIRS = 10_000
 

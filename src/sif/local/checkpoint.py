@@ -12,8 +12,9 @@ from safetensors import SafetensorError, safe_open
 from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoConfig, AutoModelForImageTextToText, AutoProcessor
 from transformers.utils import cached_file
 
+from sif.digests import sha256
 from sif.errors import InputError, first_line
-from sif.files import sha256, whole_folder
+from sif.files import whole_folder
 from sif.local.attention import use_blocked_attention
 
 WEIGHTS_SHARE = 0.75  # of a GPU's memory; the rest is for activations

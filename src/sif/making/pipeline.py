@@ -8,7 +8,7 @@ from PIL import Image
 
 from sif.detection.targets import Target
 from sif.detection.watermark import Watermark
-from sif.files import sha256
+from sif.digests import sha256
 from sif.inputs.photos import encode
 from sif.local.checkpoint import seeded
 from sif.local.responder import LocalResponder

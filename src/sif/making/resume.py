@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from sif.detection.records import Identity, Rule, TargetRule
 from sif.detection.watermark import load_tokenizer
+from sif.digests import sha256
 from sif.errors import InputError, require_extra
-from sif.files import sha256, visible_entries
+from sif.files import visible_entries
 from sif.inputs.prompts import read_prompts
 from sif.recipes import build_recipe, recipe_named
 from sif.recipes.baselines import Baseline, Instruction

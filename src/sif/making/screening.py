@@ -9,7 +9,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from sif.files import Record, sha256
+from sif.digests import sha256
 from sif.inputs.photos import Photo, load_photo, resized
 from sif.local.checkpoint import seeded
 from sif.local.vlm import VLM
@@ -17,6 +17,7 @@ from sif.making.executor import Executor
 from sif.methods.base import Tick
 from sif.progress import Progress
 from sif.recipes.watermarks import WatermarkRecipe
+from sif.records import Record
 from sif.responders.base import ANSWER_TOKENS
 from sif.store.sets import FingerprintSet
 

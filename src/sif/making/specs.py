@@ -6,8 +6,8 @@ from itertools import islice
 
 from sif.detection.targets import Target
 from sif.detection.watermark import Watermark
+from sif.digests import sha256
 from sif.errors import InputError
-from sif.files import sha256
 from sif.inputs.photos import Photo, load_photo
 from sif.local.checkpoint import save_checkpoint, seeded
 from sif.local.vlm import VLM

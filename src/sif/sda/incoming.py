@@ -9,8 +9,8 @@ from PIL import Image
 from pydantic import BaseModel, Field, ValidationError
 
 from sif.errors import InputError
-from sif.files import first_complaint
 from sif.inputs.photos import FORMATS
+from sif.records import first_complaint
 from sif.responders.base import Query
 
 MAX_PIXELS = 50_000_000

@@ -10,8 +10,10 @@ from sif.detection.records import Digest, Evidence, Seal, now
 from sif.detection.target_detector import detector_for
 from sif.detection.verdict import Outcome, Verdict, trigger_id
 from sif.detection.watermark import Score, load_tokenizer
+from sif.digests import sha256
 from sif.errors import InputError
-from sif.files import Record, StrPath, damaged, read_bytes, read_checked, sha256, write_whole
+from sif.files import StrPath, damaged, read_bytes, read_checked, write_whole
+from sif.records import Record
 from sif.store.sets import TOKENIZER, FingerprintSet, read_image
 from sif.store.transcript import HEADER, Transcript
 

@@ -7,7 +7,8 @@ from urllib.parse import urlsplit
 from pydantic import AwareDatetime
 
 from sif.detection.records import Identity, now
-from sif.files import Record, sha256
+from sif.digests import sha256
+from sif.records import Record
 
 log = logging.getLogger(__name__)
 

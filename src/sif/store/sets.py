@@ -26,18 +26,10 @@ from sif.detection.records import (
 from sif.detection.target_detector import detector_for
 from sif.detection.verdict import trigger_id
 from sif.detection.watermark import load_tokenizer, trigger_key
+from sif.digests import sha256
 from sif.errors import InputError
-from sif.files import (
-    BASELINE_FORMAT,
-    FORMAT,
-    Record,
-    StrPath,
-    damaged,
-    read_checked,
-    sha256,
-    visible_entries,
-    write_whole,
-)
+from sif.files import StrPath, damaged, read_checked, visible_entries, write_whole
+from sif.records import BASELINE_FORMAT, FORMAT, Record
 from sif.store.keys import key_check, read_key, write_key
 from sif.store.transcript import HEADER, Transcript
 

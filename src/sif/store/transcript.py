@@ -8,7 +8,8 @@ from pydantic import AwareDatetime, Field
 
 from sif.detection.records import Digest, Identity, now
 from sif.detection.verdict import trigger_id
-from sif.files import Record, damaged
+from sif.files import damaged
+from sif.records import Record
 
 HEADER = "run.json"
 

@@ -8,8 +8,9 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from sif.digests import short_digest
 from sif.errors import InputError, require_extra
-from sif.files import StrPath, locked, short_digest, write_whole
+from sif.files import StrPath, locked, write_whole
 from sif.progress import Progress, silent
 from sif.recipes import recipe_named
 from sif.studies.plan import Plan, plan_of, read_plan

@@ -15,8 +15,9 @@ from sif.conditions.builder import ConditionBuilder, open_suspect, overrides_for
 from sif.conditions.parsing import Condition, parse_conditions
 from sif.detection.detector import Detector
 from sif.detection.target_detector import detector_for
+from sif.digests import short_digest
 from sif.errors import InputError
-from sif.files import short_digest, write_whole
+from sif.files import write_whole
 from sif.inputs.prompts import BUNDLED, read_prompts
 from sif.local.checkpoint import seeded
 from sif.progress import Progress, silent

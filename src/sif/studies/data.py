@@ -5,8 +5,9 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from sif.digests import short_digest
 from sif.errors import InputError, first_line
-from sif.files import short_digest, whole_folder
+from sif.files import whole_folder
 from sif.studies.plan import Data, Dataset
 
 TABLE = "rows.jsonl"

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from sif.detection.verdict import ALPHA, Outcome
-from sif.files import Record
+from sif.records import Record
 from sif.studies.cache import StudySet
 
 FMR = "FMR"
