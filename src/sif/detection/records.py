@@ -34,6 +34,7 @@ class Identity(Record):
     revision: str | None = None
     weights: Digest | None = None
     settings: dict[str, Any] = {}  # of the processor, or of the request
+    template: Annotated[dict[str, Any], Field(exclude_if=lambda template: not template)] = {}  # such as thinking off
 
     @property
     def label(self) -> str:

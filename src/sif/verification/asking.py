@@ -48,7 +48,9 @@ def open_responder(
 def query_for(fingerprints: FingerprintSet, index: int) -> Query:
     rule = fingerprints.manifest.rule
     max_tokens = rule.max_tokens if isinstance(rule, TargetRule) else ANSWER_TOKENS
-    return Query(index, fingerprints.triggers[index].prompt, fingerprints.image(index), max_tokens=max_tokens)
+    template = fingerprints.manifest.making.source.template
+    prompt = fingerprints.triggers[index].prompt
+    return Query(index, prompt, fingerprints.image(index), max_tokens=max_tokens, template=template)
 
 
 def question(
