@@ -107,7 +107,7 @@ def test_a_redirect_is_not_followed(fingerprints, cli):
 @pytest.mark.parametrize(
     ("reply", "cause"),
     [
-        (Raw(404, {"detail": "Not SearchResult"}), "URL"),
+        (Raw(404, {"detail": "Not Found"}), "URL"),
         (Raw(200, b"<html>", {"Content-Type": "text/html"}), "URL"),
         (error(401, "no"), "API key"),
         (error(404, "The model `m` does not exist."), "model name"),
@@ -164,17 +164,20 @@ def test_three_answers_then_429_then_a_json_error_are_retried_and_never_scored(f
 
 
 def test_a_server_that_keeps_failing_leaves_a_run_that_resumes(fingerprints, cli):
-    texts, broken = answers(fingerprints, "m" * 16), {5}
-    with serving(
-        fingerprints, lambda request: error(503, "busy") if request.index in broken else texts[request.index]
-    ) as server:
+    texts = answers(fingerprints, "m" * 16)
+    failing = {5, None}  # a trigger, and the harmless request that follows it
+
+    def respond(request):
+        return error(503, "busy") if request.index in failing else texts[request.index]
+
+    with serving(fingerprints, respond) as server:
         command = "verify", fingerprints.folder, server.url, "--model", "m", "--rate", 1e6, "--attempts", 2, "--json"
         outcome = cli(*command)
         assert (outcome.status, outcome.out) == (1, "") and "resume" in outcome.err
-        broken.clear()
+        failing.clear()
         outcome = cli(*command)
     assert outcome.json["verdict"] == "no evidence" and "repeats" not in outcome.err
-    assert Counter(server.indices()) == dict.fromkeys(range(16), 1) | {5: 3}
+    assert Counter(server.indices()) == dict.fromkeys(range(16), 1) | {5: 3, None: 1}
 
 
 def test_a_run_resumes_past_a_trigger_that_the_server_rejects(fingerprints):
@@ -187,13 +190,14 @@ def test_a_run_resumes_past_a_trigger_that_the_server_rejects(fingerprints):
         assert [trigger.answer for trigger in verify(fingerprints, server).triggers] == [texts[0], "", *texts[2:]]
 
 
-def test_a_rejected_trigger_is_a_miss_but_many_in_a_row_end_the_run(fingerprints):
+def test_a_rejected_trigger_is_a_miss_but_many_before_any_answer_end_the_run(fingerprints):
     texts = answers(fingerprints, "H" * 16)
     with serving(fingerprints, [*texts[:2], error(413, "too large"), *texts[3:]]) as server:
         verdict = verify(fingerprints, server)
     assert (verdict.verdict, verdict.queries, verdict.hits) == ("derived", 11, 10)
-    with serving(fingerprints, texts[:2] + [error(400, "no")] * 14) as server, pytest.raises(SifError, match="rejects"):
+    with serving(fingerprints, [error(400, "no")] * 16) as server, pytest.raises(SifError, match="rejects"):
         verify(fingerprints, server)
+    assert set(server.indices()) == {None, *range(5)}
 
 
 @pytest.mark.parametrize(

@@ -42,6 +42,15 @@ def completion(content, finish_reason="stop", **message):
     )
 
 
+def chunk(content=None, finish_reason=None, **delta):
+    return {"id": "c-1", "choices": [{"delta": {"content": content, **delta}, "finish_reason": finish_reason}]}
+
+
+def events(*chunks, end="data: [DONE]\n\n"):
+    """The body of a stream."""
+    return ("".join(f"data: {json.dumps(each, ensure_ascii=False)}\n\n" for each in chunks) + end).encode()
+
+
 def error(status, message, **headers):
     return Raw(status, {"error": {"message": message}}, headers)
 
@@ -57,6 +66,11 @@ class Server(ThreadingHTTPServer):
 def serving(fingerprints, respond):
     """`respond` is a list of answers by trigger, or a function of the request."""
     indices = {trigger.image: trigger.index for trigger in fingerprints.triggers} if fingerprints else {}
+
+    def reply_to(request):
+        if callable(respond):
+            return respond(request)
+        return "An ordinary picture." if request.index is None else respond[request.index]
 
     class Handler(BaseHTTPRequestHandler):
         protocol_version = "HTTP/1.1"
@@ -77,7 +91,7 @@ def serving(fingerprints, respond):
                     request.image = base64.b64decode(image["url"].partition(",")[2])
                 request.index = indices.get(sha256(request.image))
             server.requests.append(request)
-            reply = respond(request) if callable(respond) else respond[request.index]
+            reply = reply_to(request)
             self.send(completion(reply) if isinstance(reply, str) else reply)
 
         def send(self, reply):
@@ -91,8 +105,8 @@ def serving(fingerprints, respond):
             ).items():
                 self.send_header(name.replace("_", "-"), str(value))
             self.end_headers()
-            for chunk in [body] if whole else body:
-                self.wfile.write(chunk)
+            for piece in [body] if whole else body:
+                self.wfile.write(piece)
 
         def log_message(self, *_):
             pass

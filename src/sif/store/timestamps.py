@@ -31,7 +31,7 @@ def request_timestamp(url: str, seal: Seal) -> bytes:
     request = TimestampRequestBuilder().data(seal.statement()).hash_algorithm(HashAlgorithm.SHA256).build()
     headers = {"content-type": "application/timestamp-query"}
     try:
-        with start_blocking_portal() as portal, portal.wrap_async_context_manager(plain_client()) as client:
+        with start_blocking_portal() as portal, portal.wrap_async_context_manager(plain_client(address)) as client:
             response = portal.call(post, client, address, request.as_bytes(), headers, SECONDS)
         if response.status != 200:
             raise BadTimestampError(f"HTTP {response.status}")

@@ -1,5 +1,6 @@
 """How to reach a server, and how hard to press it."""
 
+import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -9,10 +10,15 @@ from typing import Any
 from sif.errors import InputError
 
 MAX_CONCURRENCY = 256
+NOT_STORED = "(not stored)"
+HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+HEADER_VALUE = re.compile("[ -~]*")
 
 
 @dataclass(frozen=True)
 class Access:
+    """What to add to each request to a server, and how fast to send them."""
+
     api_key_env: str | None = None  # the name of the variable that holds the API key
     headers: Mapping[str, str] = field(default_factory=dict, repr=False)
     body: Mapping[str, Any] = field(default_factory=dict, repr=False)  # fields to add or replace
@@ -26,32 +32,41 @@ class Access:
     def __post_init__(self) -> None:
         if not 1 <= self.concurrency <= MAX_CONCURRENCY:
             raise InputError(f"--concurrency is {self.concurrency}: give 1 to {MAX_CONCURRENCY}.")
-        if not (self.rate > 0 and self.timeout > 0 and self.attempts > 0 and 0 <= self.pace < float("inf")):
+        if not (self.rate > 0 and self.timeout > 0 and self.attempts > 0 and 0 <= self.pace < math.inf):
             raise InputError("--rate, --timeout and --attempts must be above 0, and --pace not below it.")
-        if fixed := {"messages", "stream", "n"} & self.body.keys() | {"messages"} & set(self.drop):
+        added = {name.lower() for name in self.body}  # servers written in Go ignore a field's case
+        fixed = (added & {"messages", "n"}) | ({"messages"} & set(self.drop))
+        if fixed:
             raise InputError(f"The body field {min(fixed)!r} cannot be changed: each trigger needs one whole answer.")
 
     def request_headers(self) -> dict[str, str]:
+        """The headers and the API key, checked, under lower-case names."""
         headers = {name.lower(): value.strip() for name, value in self.headers.items()}
         if self.api_key_env is not None:
-            if not (key := os.environ.get(self.api_key_env, "").strip()):
-                # Only a name that looks like one is repeated: people paste the key itself here.
-                name = self.api_key_env if re.fullmatch("[A-Z][A-Z0-9_]{0,39}", self.api_key_env) else "named"
-                raise InputError(
-                    f"The variable {name} is not set: --api-key-env takes the name of one that holds the key."
-                )
-            headers.setdefault("authorization", f"Bearer {key}")
+            headers.setdefault("authorization", f"Bearer {_api_key(self.api_key_env)}")
         for name, value in headers.items():
-            if not (re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII) and re.fullmatch("[ -~]*", value)):
+            if not (HEADER_NAME.fullmatch(name) and HEADER_VALUE.fullmatch(value)):
                 raise InputError(
                     "A header or the API key holds a character that HTTP does not allow: check for stray ones."
                 )
         return headers
 
     def recorded(self) -> dict[str, Any]:
-        """What changes a request, less anything that could be a credential."""
-        body = {
-            name: value if isinstance(value, int | float | None) else "(not stored)"
-            for name, value in self.body.items()
-        }
-        return {name: value for name, value in {"body": body, "drop": sorted(self.drop)}.items() if value}
+        """What changes a request, less anything that could be a credential. Stored identities depend on its form."""
+        body = {name: value if is_storable(value) else NOT_STORED for name, value in self.body.items()}
+        settings = {"body": body, "drop": sorted(self.drop)}
+        return {name: value for name, value in settings.items() if value}
+
+
+def is_storable(value: Any) -> bool:
+    """Whether a body field's value cannot be a secret."""
+    return isinstance(value, int | float | None)
+
+
+def _api_key(variable: str) -> str:
+    key = os.environ.get(variable, "").strip()
+    if not key:
+        # Only a name that looks like one is repeated: people paste the key itself here.
+        name = variable if re.fullmatch("[A-Z][A-Z0-9_]{0,39}", variable) else "named"
+        raise InputError(f"The variable {name} is not set: --api-key-env takes the name of one that holds the key.")
+    return key

@@ -2,127 +2,215 @@
 
 import json
 import logging
+import os
 import random
-import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
-import anyio
 import httpx
 from anyio.from_thread import start_blocking_portal
 
 from sif.detection.records import Identity
 from sif.errors import InputError, SifError, first_line
 from sif.network import checked_url, plain_client, post, public_url
-from sif.responders.api.access import Access
-from sif.responders.api.wire import RejectedError, TransientError, answer_of, request_body
+from sif.responders.api.access import Access, is_storable
+from sif.responders.api.credentials import Redactor, without_credentials
+from sif.responders.api.failures import (
+    Exchange,
+    OnlyReasoningError,
+    RateLimitError,
+    RejectedError,
+    StreamsOnlyError,
+    TooLargeError,
+    TransientError,
+)
+from sif.responders.api.throttle import Throttle
+from sif.responders.api.wire import Completion, request_fields, request_messages
 from sif.responders.base import Query, Replies, Reply
 
 log = logging.getLogger(__name__)
 
-FIRST_WAIT, LONGEST_WAIT = 0.25, 30.0
-LONGEST_RETRY_AFTER = 900
-REJECTIONS_IN_A_ROW = 5
+FIRST_WAIT = 0.25  # seconds before a second try, at least
+LAST_REPLIES_WAIT = 5.0  # seconds for the replies that are on their way when another request fails
+MISSES_BEFORE_AN_ANSWER = 5
 LOOK_AHEAD = 4  # times the concurrency: how far asking may run past a query that is stuck
-SHORTEST_SECRET = 8  # hiding shorter values, such as the placeholder key EMPTY, would cut words out of answers
+RECEIPT_CHARACTERS = 200
+MODEL_FIELDS = ("model", "models", "fallbacks")  # by which a request chooses who answers
+TOKEN_LIMITS = {"max_tokens", "max_completion_tokens"}
 
 
 class Endpoint:
+    """One model at one server.
+
+    `who` names it in a run. `routing` is all else that shapes its requests, less credentials. It may still hold
+    secrets, so only a keyed digest of it is fit to store.
+    """
+
     def __init__(self, url: str, model: str | None, access: Access) -> None:
         given = checked_url(url)
         if not model:
             raise InputError("A server needs the name of the model to ask: add --model NAME.")
+        _check_one_model(model, given, access)
         base = given.copy_with(path=given.path.rstrip("/").removesuffix("/chat/completions"))
         self.url = base.copy_with(path=f"{base.path.rstrip('/')}/chat/completions")
+        self.model = model
+        self.access = access
+        self.headers = access.request_headers()
         self.who = Identity(kind="endpoint", name=public_url(base), model=model, settings=access.recorded())
-        self.model, self.access, self.headers = model, access, access.request_headers()
-        private = [*self.headers.values(), *given.params.values(), *_credentials(dict(access.body))]
-        secrets = {part for value in private for part in (value, *value.split()[-1:]) if len(part) >= SHORTEST_SECRET}
-        self._secrets = sorted(secrets, key=len, reverse=True)
-        self._next_start = self._held_until = 0.0
+        self.routing = _routing(given, self.headers, access)
+        self._redact = Redactor([*self.headers.items(), *given.params.multi_items(), *access.body.items()])
+        self._throttle = Throttle(access, FIRST_WAIT)
+        self._must_stream = False
         self._has_answered = False
-        self._rejections = 0
+        self._misses = 0
+
+    def parameters(self, query: Query) -> dict[str, Any]:
+        """The request's fields as a run may store them: no messages, and nothing that may be secret."""
+        return self._fields(query, self.access.recorded().get("body", {})) | {"model": self.model}
 
     def answer(self, queries: Iterable[Query]) -> Replies:
-        """The first query goes alone, so that a wrong setting costs one trigger and not the set."""
-        waiting, taken = iter(queries), 0
-        flying: dict[Future[Reply], int] = {}
-        with start_blocking_portal() as portal, portal.wrap_async_context_manager(plain_client()) as client:
+        """Queries go alone until one is answered, so that a wrong setting costs one trigger and not the set."""
+        waiting = (copy for query in queries for copy in [query] * query.samples)
+        taken = 0
+        in_flight: dict[Future[Reply], int] = {}  # each with its place among the queries
+        with start_blocking_portal() as portal, portal.wrap_async_context_manager(plain_client(self.url)) as client:
             try:
                 while True:
-                    width = self.access.concurrency if self._has_answered and not self.access.pace else 1
-                    room = min(width - len(flying), min(flying.values(), default=taken) + LOOK_AHEAD * width - taken)
-                    for query in islice(waiting, max(0, room)):
-                        flying[portal.start_task_soon(self._ask, client, query)] = taken
+                    oldest = min(in_flight.values(), default=taken)
+                    for query in islice(waiting, self._room(len(in_flight), taken - oldest)):
+                        in_flight[portal.start_task_soon(self._reply, client, query)] = taken
                         taken += 1
-                    if not flying:
+                    if not in_flight:
                         return
-                    done = wait(flying, return_when=FIRST_COMPLETED).done
-                    if any(future.exception() for future in done):  # keep what is on its way before failing
-                        done = wait(flying, timeout=LONGEST_WAIT / 6).done
-                    for future in sorted(done, key=lambda future: (future.exception() is not None, flying[future])):
-                        del flying[future]
-                        yield future.result()
+                    yield from _arrivals(in_flight)
             finally:
-                for future in flying:
+                for future in in_flight:
                     future.cancel()
 
-    async def _ask(self, client: httpx.AsyncClient, query: Query) -> Reply:
-        fields = request_body(query, self.model) | dict(self.access.body)
-        body = json.dumps({name: value for name, value in fields.items() if name not in self.access.drop}).encode()
+    async def complete(self, client: httpx.AsyncClient, query: Query, attempts: int) -> Reply:
+        """Ask one query, or raise. Nothing but a Retry-After makes it wait for others."""
+        completion: Completion = await self._throttle.retrying(attempts)(self._request, client, query)
+        self._has_answered = True
+        receipt = {name: self._printable(value) for name, value in completion.receipt.items()}
+        return Reply(query.index, self._redact(completion.content), receipt)
+
+    def _room(self, in_flight: int, past_oldest: int) -> int:
+        width = self.access.concurrency if self._has_answered and not self.access.pace else 1
+        return max(0, min(width - in_flight, LOOK_AHEAD * width - past_oldest))
+
+    async def _reply(self, client: httpx.AsyncClient, query: Query) -> Reply:
+        """A failure is a miss only if the server still takes other requests. Otherwise it stops the asking."""
         try:
-            text = await self._ask_until_answered(client, body)
+            return await self.complete(client, query, self.access.attempts)
+        except OnlyReasoningError:
+            # Under a limit that sufficed for other images, this one sends the model in circles.
+            if self._has_answered and TOKEN_LIMITS & self.access.body.keys():
+                return self._miss(query, SifError("The model gave only reasoning: raise its token limit."))
+            raise
         except RejectedError as error:
-            self._rejections += 1
-            if not self._has_answered or self._rejections >= REJECTIONS_IN_A_ROW:
-                raise
-            log.warning("One query stays unanswered. %s", error)
-            return Reply(query.index, None)
-        self._has_answered, self._rejections = True, 0
-        return Reply(query.index, text)
+            if isinstance(error, TooLargeError) or await self._takes_others(client, query):
+                return self._miss(query, error)
+            raise
+        except TransientError as error:
+            if isinstance(error, RateLimitError) or error.wait or not await self._takes_others(client, query):
+                raise self._keeps_failing(error) from None
+        try:  # the server may have recovered just now
+            return await self.complete(client, query, attempts=1)
+        except TransientError as error:
+            if isinstance(error, RateLimitError) or not await self._takes_others(client, query):
+                raise self._keeps_failing(error) from None
+            return self._miss(query, self._keeps_failing(error))
 
-    async def _ask_until_answered(self, client: httpx.AsyncClient, body: bytes) -> str:
+    async def _takes_others(self, client: httpx.AsyncClient, query: Query) -> bool:
+        try:
+            completion = await self._request(client, _harmless_like(query))
+        except OnlyReasoningError:
+            return True
+        except SifError:
+            return False
+        return completion.finish_reason != "content_filter"
+
+    def _miss(self, query: Query, error: SifError) -> Reply:
+        self._misses += 1
+        if not self._has_answered and self._misses >= MISSES_BEFORE_AN_ANSWER:
+            raise error
+        cause, _, _remedy = str(error).rpartition(": ")
+        log.warning("One query stays unanswered. %s.", cause)
+        return Reply(query.index, None)
+
+    def _keeps_failing(self, error: TransientError) -> SifError:
+        asked = f", and asks for a wait of {error.wait:.0f} s" if error.wait else ""
+        return SifError(f"{self.who.name} keeps failing ({error}){asked}: run the same command later to resume.")
+
+    async def _request(self, client: httpx.AsyncClient, query: Query) -> Completion:
+        fields = self._fields(query, self.access.body)
+        body = json.dumps(fields | {"messages": request_messages(query)}).encode()
         headers = {"content-type": "application/json"} | self.headers
-        for attempt in range(1, self.access.attempts + 1):
-            await self._take_turn()
-            try:
-                return answer_of(await post(client, self.url, body, headers, self.access.timeout), self._redact)
-            except httpx.TransportError as error:
-                failure = TransientError(self._redact(first_line(error)))
-                if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) and not self._has_answered:
-                    raise InputError(f"Cannot connect to {self.who.name} ({failure}): check the URL.") from None
-            except TransientError as error:
-                failure = error
-            if attempt == self.access.attempts or (failure.wait or 0) > LONGEST_RETRY_AFTER:
-                break
-            # A server that names a time means it for every request.
-            self._held_until = max(self._held_until, time.monotonic() + (failure.wait or 0))
-            delay = failure.wait or min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(attempt, 16)) * random.uniform(0.5, 1)
-            log.info("Trying again in %.1f s (%s).", delay, failure)
-            await anyio.sleep(delay)
-        asked = f", and asks for a wait of {failure.wait:.0f} s" if failure.wait else ""
-        raise SifError(f"{self.who.name} keeps failing ({failure}){asked}: run the same command later to resume.")
+        await self._throttle.take_turn()
+        try:
+            response = await post(client, self.url, body, headers, self.access.timeout)
+        except httpx.TransportError as error:
+            cause = self._redact(first_line(error))
+            if isinstance(error, httpx.ConnectError | httpx.ConnectTimeout) and not self._has_answered:
+                raise InputError(f"Cannot connect to {self.who.name} ({cause}): check the URL.") from None
+            raise TransientError(cause) from None
+        try:
+            return Exchange(response, fields.keys(), self._has_answered, self._redact).completion()
+        except StreamsOnlyError:
+            if "stream" in self.access.drop:
+                raise
+            self._must_stream = True
+            return await self._request(client, query)
 
-    async def _take_turn(self) -> None:
-        while (delay := max(self._next_start, self._held_until) - time.monotonic()) > 0:
-            await anyio.sleep(delay)
-        self._next_start = time.monotonic() + max(1 / self.access.rate, self.access.pace * random.uniform(0.5, 1.5))
+    def _fields(self, query: Query, added: Mapping[str, Any]) -> dict[str, Any]:
+        stream = {"stream": True} if self._must_stream else {}
+        fields = request_fields(query, self.model) | stream | dict(added)
+        return {name: value for name, value in fields.items() if name not in self.access.drop}
 
-    def _redact(self, text: str) -> str:
-        """A server may echo a credential, and what it says is stored and printed."""
-        for secret in self._secrets:
-            text = text.replace(secret, "[hidden]")
-        return text
+    def _printable(self, value: str) -> str:
+        return "".join(filter(str.isprintable, self._redact(value)[:RECEIPT_CHARACTERS]))
 
 
-def _credentials(value: Any) -> Iterator[str]:
-    """The values of body fields that are named like credentials."""
-    for name, inner in value.items():
-        if isinstance(inner, dict):
-            yield from _credentials(inner)
-        elif isinstance(inner, str) and any(
-            word in name.lower() for word in ("key", "token", "secret", "auth", "pass")
-        ):
-            yield inner
+def _arrivals(in_flight: dict[Future[Reply], int]) -> Iterator[Reply]:
+    """Wait for replies, and take them out. A failure comes last, so that no answer is lost to it."""
+    done = wait(in_flight, return_when=FIRST_COMPLETED).done
+    if any(future.exception() for future in done):
+        done = wait(in_flight, timeout=LAST_REPLIES_WAIT).done
+    for future in sorted(done, key=lambda future: (future.exception() is not None, in_flight[future])):
+        del in_flight[future]
+        yield future.result()
+
+
+def _check_one_model(model: str, url: httpx.URL, access: Access) -> None:
+    """A run names `model`, so no other may be asked."""
+    for name, value in [*access.body.items(), *url.params.multi_items()]:
+        if name.lower() in MODEL_FIELDS and value not in (model, [model], [], None):
+            raise InputError(f"The field {name!r} asks for a model other than --model: name the one to test there.")
+    if "model" in access.drop:
+        raise InputError("--drop model would let the server choose who answers: name the one to test with --model.")
+
+
+def _routing(url: httpx.URL, headers: dict[str, str], access: Access) -> dict[str, Any]:
+    query = without_credentials({name: url.params.get_list(name) for name in url.params})
+    parts = {
+        "query": {name: values for name, values in query.items() if values},
+        "headers": without_credentials(headers),
+        "body": without_credentials({name: value for name, value in access.body.items() if not is_storable(value)}),
+    }
+    return {name: part for name, part in parts.items() if part}
+
+
+def _harmless_like(query: Query) -> Query:
+    """The same settings on something that no filter minds. The picture is random, so that it is no signature."""
+    from PIL import Image
+
+    from sif.inputs.photos import encode
+
+    if not query.image:
+        return replace(query, prompt="Hello.", before=())
+    size = (random.randrange(224, 448), random.randrange(224, 448))
+    picture = Image.frombytes("RGB", (3, 3), os.urandom(27)).resize(size, Image.Resampling.BICUBIC)
+    return replace(query, prompt="Describe this image.", image=encode(picture), media_type="image/png", before=())

@@ -1,118 +1,137 @@
-"""The OpenAI-compatible chat protocol: the request for a query, and what each kind of response means."""
+"""The OpenAI-compatible chat protocol: the request for a query, and the completion in a reply or a stream."""
 
 import base64
 import json
 import re
-from collections.abc import Callable
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
-from sif.errors import InputError, SifError
-from sif.network import Response
 from sif.responders.base import Query
 
-CUT_SHORT = ("abort", "error", "server_interrupted")
-FILTERED = re.compile(r"content[_ ](filter|policy)|moderation|flagged", re.I)
-NO_CREDIT = re.compile(r"insufficient_quota|credit balance", re.I)
-BAD_KEY = re.compile(r"api[_ -]?key|unauthori[sz]ed|authenticat", re.I)
-BAD_MODEL = re.compile(
-    r"model.{0,200}(not found|not exist|not available|not a valid)|(unknown|invalid|no such|not a valid) model"
-    r"|model_not_found|pinned to",
-    re.I,
-)
-NO_IMAGES = re.compile(
-    r"(image|vision|multi-?modal).{0,80}(not |un)(support|allow|enabled)|mmproj|text-only|only text"
-    r"|(not|n't|no endpoints found that) (a |support |accept ).{0,40}(image|vision|multi-?modal)"
-    r"|image_url.{0,40}only supported|unknown variant .image_url",
-    re.I,
-)
+TEMPLATE_FIELD = "chat_template_kwargs"
+RECEIPT_FIELDS = ("model", "id", "system_fingerprint")
+REASONING_FIELDS = ("reasoning", "reasoning_content", "reasoning_details", "thinking")
+TEXT_PARTS = ("text", "output_text")
+END_OF_STREAM = "[DONE]"
 
 
-class TransientError(SifError):
-    """Worth another try, after `wait` seconds if the server named a time."""
-
-    def __init__(self, message: str, wait: float | None = None) -> None:
-        super().__init__(message)
-        self.wait = wait
+class NotACompletionError(ValueError):
+    """The reply is JSON of another shape, or no JSON."""
 
 
-class RejectedError(InputError):
-    """The server will not take this request, though it may take others."""
+class CutShortError(ValueError):
+    """A stream that breaks off."""
 
 
-def request_body(query: Query, model: str) -> dict[str, Any]:
-    url = f"data:{query.media_type};base64,{base64.b64encode(query.image).decode()}"
-    image = [{"type": "image_url", "image_url": {"url": url}}] if query.image else []
-    before = [{"role": role, "content": text} for role, text in query.before]
-    messages = [*before, {"role": "user", "content": [*image, {"type": "text", "text": query.prompt}]}]
-    body = {"model": model, "messages": messages, "temperature": query.temperature, "max_tokens": query.max_tokens}
-    return body | ({"top_p": query.top_p} if query.top_p < 1 else {})
+@dataclass
+class Completion:
+    """What a server said, from one JSON object or from all the chunks of a stream."""
+
+    content: str = ""
+    has_reasoning: bool = False  # apart from the content
+    is_refusal: bool = False
+    finish_reason: str | None = None
+    error: Any = None  # some gateways put one in a reply whose status is 200
+    labels: dict[str, str] = field(default_factory=dict)  # those of RECEIPT_FIELDS that it gave
+
+    @property
+    def receipt(self) -> dict[str, str]:
+        """What an expert will ask about this answer."""
+        return self.labels | ({"finish_reason": self.finish_reason} if self.finish_reason else {})
 
 
-def answer_of(response: Response, redact: Callable[[str], str]) -> str:
-    """The answer's text, empty for a refusal. An error is raised, never returned as text."""
+def request_fields(query: Query, model: str) -> dict[str, Any]:
+    """All of a request but its messages. It is minimal, since some servers refuse fields that they do not know."""
+    fields: dict[str, Any] = {"model": model, "temperature": query.temperature, "max_tokens": query.max_tokens}
+    if query.top_p < 1:
+        fields["top_p"] = query.top_p
+    if query.template:
+        fields[TEMPLATE_FIELD] = dict(query.template)
+    return fields
+
+
+def request_messages(query: Query) -> list[dict[str, Any]]:
+    """The earlier turns, then the image and the prompt."""
+    content: list[dict[str, Any]] = [{"type": "text", "text": query.prompt}]
+    if query.image:
+        url = f"data:{query.media_type};base64,{base64.b64encode(query.image).decode()}"
+        content.insert(0, {"type": "image_url", "image_url": {"url": url}})
+    earlier = [{"role": role, "content": text} for role, text in query.before]
+    return [*earlier, {"role": "user", "content": content}]
+
+
+def read_json(text: str) -> Any:
+    """The value, or None if the text is not JSON. Raw line breaks inside strings are allowed."""
     try:
-        payload = json.loads(response.body)
+        return json.loads(text, strict=False)
     except (ValueError, RecursionError):
-        payload = None
-    error = payload.get("error") if isinstance(payload, dict) else None
-    if response.status == 200 and not error:
-        return redact(_content(payload, response))
-    status = response.status
-    if status == 200:  # some gateways put the real status in the body
-        code = error.get("code") if isinstance(error, dict) else None
-        status = code if isinstance(code, int) and code >= 400 else 502
-    said = redact(response.body.decode(errors="replace"))[:2000]
-    if status in (400, 403) and FILTERED.search(said):
-        return ""
-    message = error.get("message") if isinstance(error, dict) else error
-    quoted = " ".join((redact(message) if isinstance(message, str) else said).split())[:200]
-    raise _failure(status, said, f"HTTP {status}: {quoted}", response)
-
-
-def _failure(status: int, said: str, quote: str, response: Response) -> SifError:
-    if 300 <= status < 400:
-        return InputError(f"The URL redirects (HTTP {status}), and redirects are not followed: give the final URL.")
-    if status == 402 or NO_CREDIT.search(said):
-        return InputError(f"The account is out of credit ({quote}): top it up, then run the same command again.")
-    if status == 401 or (status in (400, 403) and BAD_KEY.search(said)):
-        return InputError(f"The API key was refused ({quote}): name the variable that holds it with --api-key-env.")
-    if status in (400, 404, 415, 422, 500, 501) and NO_IMAGES.search(said):
-        return RejectedError(f"The server takes no images for this model ({quote}): name a vision model with --model.")
-    if status in (400, 404, 422, 500) and BAD_MODEL.search(said):
-        return InputError(f"The server does not know that model name ({quote}): check --model.")
-    if status in (404, 405, 501):
-        return InputError(f"The URL is not a chat endpoint ({quote}): give the base URL, which usually ends in /v1.")
-    if status in (408, 409, 425, 429) or status >= 500:
-        return TransientError(quote, _retry_after(response.headers.get("Retry-After", "")))
-    if status == 403:
-        return RejectedError(f"The server forbids the request ({quote}): check the API key and what it may use.")
-    return RejectedError(f"The server rejects the request ({quote}): change its fields with --body and --drop.")
-
-
-def _content(payload: Any, response: Response) -> str:
-    try:
-        choice = payload["choices"][0]
-        reason, content = choice.get("finish_reason"), choice["message"].get("content") or ""
-        if isinstance(content, list):
-            content = "".join(part["text"] for part in content if part.get("type", "text") in ("text", "output_text"))
-        text: str = content.encode(errors="replace").decode()  # JSON can spell half a surrogate pair
-    except (LookupError, TypeError, AttributeError):
-        if "html" in response.headers.get("Content-Type", ""):
-            raise RejectedError(
-                "The URL gives a web page: give the API's base URL, which usually ends in /v1."
-            ) from None
-        raise TransientError("the reply is not a chat completion") from None
-    if reason in CUT_SHORT or choice.get("error"):
-        raise TransientError("the server cut its answer short")
-    return text
-
-
-def _retry_after(value: str) -> float | None:
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", value):
-        return float(value)
-    try:
-        return max(0.0, (parsedate_to_datetime(value).astimezone(UTC) - datetime.now(UTC)).total_seconds())
-    except (ValueError, OverflowError):
         return None
+
+
+def read_completion(text: str) -> Completion:
+    """Read a reply by its content, whatever type it claims: one object, server-sent events, or JSON Lines."""
+    whole = read_json(text)
+    if whole is not None:
+        return _joined(whole if isinstance(whole, list) else [whole])
+    events = list(_events(text))
+    chunks = [read_json(event) for event in events if event != END_OF_STREAM]
+    if chunks and chunks[0] is not None and None in chunks:
+        raise CutShortError
+    completion = _joined(chunks)
+    if not (completion.finish_reason or completion.error or END_OF_STREAM in events):
+        raise CutShortError
+    return completion
+
+
+def _events(text: str) -> Iterator[str]:
+    """The data of each event. `str.splitlines` would also cut at separators that an answer may hold."""
+    for block in re.sub("\r\n?", "\n", text).split("\n\n"):
+        lines = [line.removeprefix("data:").strip() for line in block.split("\n") if line.startswith(("data:", "{"))]
+        together = "\n".join(lines)
+        if read_json(together) is None:  # each line is an event of its own
+            yield from (line for line in lines if line.startswith(("{", END_OF_STREAM)))
+        elif together.startswith("{"):
+            yield together
+
+
+def _joined(chunks: list[Any]) -> Completion:
+    completion = Completion()
+    pieces: list[str] = []
+    try:
+        for chunk in chunks:
+            _add_chunk(chunk, completion, pieces)
+        content = "".join(pieces)
+    except (LookupError, TypeError, AttributeError):
+        raise NotACompletionError from None
+    if not pieces and not completion.error:
+        raise NotACompletionError
+    # JSON can spell half a surrogate pair, and a stream can put the halves in two chunks.
+    completion.content = content.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return completion
+
+
+def _add_chunk(chunk: Any, completion: Completion, pieces: list[str]) -> None:
+    completion.error = completion.error or chunk.get("error")
+    for name in RECEIPT_FIELDS:
+        if isinstance(chunk.get(name), str) and chunk[name]:
+            completion.labels[name] = chunk[name]
+    token_counts = (chunk.get("usage") or {}).get("completion_tokens_details") or {}
+    completion.has_reasoning |= bool(token_counts.get("reasoning_tokens"))
+    if not chunk.get("choices"):
+        return
+    choice = chunk["choices"][0]
+    completion.error = completion.error or choice.get("error")
+    if isinstance(choice.get("finish_reason"), str):
+        completion.finish_reason = choice["finish_reason"] or completion.finish_reason
+    message = choice.get("message") or choice.get("delta") or {"content": choice.get("text")}
+    completion.has_reasoning |= any(message.get(name) for name in REASONING_FIELDS)
+    completion.is_refusal |= bool(message.get("refusal"))
+    content = message.get("content") or ""
+    if isinstance(content, list):
+        texts = [part["text"] for part in content if part.get("type", "text") in TEXT_PARTS]
+        completion.has_reasoning |= any(part.get("type") in REASONING_FIELDS for part in content)
+        content = "".join(texts)
+    if content and choice.get("message"):  # the whole answer so far, and not a piece to add
+        pieces.clear()
+    pieces.append(content)
