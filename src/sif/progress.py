@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 
-Progress = Callable[[str, float, float], None]  # stage, done, total
+# Called with a stage's name, the work done and the total. Within a stage the work done rises, in step with time.
+Progress = Callable[[str, float, float], None]
 
 
 def silent(stage: str, done: float, total: float) -> None:
