@@ -3,7 +3,7 @@ import zlib
 
 import numpy as np
 import pytest
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, PngImagePlugin
 from pillow_heif import register_heif_opener
 from support.fakes import picture
 
@@ -55,6 +55,50 @@ def test_a_palettes_transparent_colour_becomes_white(tmp_path):
 def test_a_48_megapixel_photo_is_reduced_as_it_loads(tmp_path):
     Image.new("RGB", (8000, 6000), "teal").save(tmp_path / "large.jpg")
     assert load_photo(tmp_path / "large.jpg").size == (2000, 1500)
+
+
+def exif_with(kind, count, value):
+    """Orientation 6, and a resolution of this type."""
+    turn = struct.pack("<HHIHH", 274, 3, 1, 6, 0)
+    resolution = struct.pack("<HHI", 282, kind, count) + (struct.pack("<I", 38) if len(value) > 4 else value)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, 2) + turn + resolution + bytes(4) + value
+
+
+def png_text(name, text):
+    chunks = PngImagePlugin.PngInfo()
+    chunks.add_text(name, text, zip=True)
+    return chunks
+
+
+def with_segment(kind, body):
+    jpeg = encode(SIDEWAYS, "JPEG", exif=TURNED)
+    return jpeg[:2] + bytes([0xFF, kind]) + struct.pack(">H", len(body) + 2) + body + jpeg[2:]
+
+
+SIDEWAYS = PHOTO.rotate(90, expand=True)
+TURNED = exif_with(5, 1, struct.pack("<II", 72, 1))
+ODD_METADATA = {
+    "a negative resolution": lambda: encode(SIDEWAYS, "JPEG", exif=exif_with(10, 1, struct.pack("<ii", -1, 0))),
+    "a resolution in words": lambda: encode(SIDEWAYS, "JPEG", exif=exif_with(2, 3, b"72\0\0")),
+    "an empty resolution": lambda: encode(SIDEWAYS, "WEBP", exif=exif_with(2, 1, bytes(4))),
+    "unreadable EXIF in PNG": lambda: encode(PHOTO, exif=b"Exif\0\0something else"),
+    "unreadable EXIF in JPEG": lambda: encode(PHOTO, "JPEG", exif=b"Exif\0\0something else"),
+    "unreadable EXIF in WebP": lambda: encode(PHOTO, "WEBP", exif=b"Exif\0\0II*\0"),
+    "EXIF as text that is not hex": lambda: encode(PHOTO, pnginfo=png_text("Raw profile type exif", "\n\n\nzz")),
+    "an editor's long history": lambda: encode(SIDEWAYS, exif=TURNED, pnginfo=png_text("history", "x" * 3_000_000)),
+    "a huge profile": lambda: encode(PHOTO, icc_profile=bytes(3_000_000)),
+    "a broken profile": lambda: encode(PHOTO, "JPEG", icc_profile=b"junk"),
+    "text with a wrong checksum": lambda: encode(PHOTO, pnginfo=png_text("note", "a")).replace(b"note", b"nota"),
+    "a cut JFIF block": lambda: with_segment(0xE0, b"JFIF\0"),
+    "a cut profile block": lambda: with_segment(0xE2, b"ICC_PROFILE\0"),
+    "a cut Photoshop block": lambda: with_segment(0xED, b"Photoshop 3.0\x008BIM\x03\xed"),
+}
+
+
+@pytest.mark.parametrize("saved", ODD_METADATA.values(), ids=ODD_METADATA)
+def test_a_sound_photo_loads_upright_whatever_its_metadata(tmp_path, saved):
+    (tmp_path / "photo").write_bytes(saved())
+    assert distance(load_photo(tmp_path / "photo"), PHOTO) < 6
 
 
 def oversized():

@@ -3,18 +3,22 @@
 import hashlib
 import io
 import logging
+import math
 import os
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image, ImageCms, ImageOps, UnidentifiedImageError
 from pillow_heif import register_heif_opener
 
 from sif.errors import InputError, first_line
+from sif.inputs.metadata import DECODING_ERRORS, upright_turn, without_metadata
+from sif.inputs.trigger_files import is_contact_sheet, is_trigger_file
 
 log = logging.getLogger(__name__)
 
@@ -44,40 +48,57 @@ class UnusablePhotoError(InputError):
 
 @dataclass(frozen=True)
 class Photo:
+    """A file in a folder of photos."""
+
     path: Path
     name: str  # relative to its folder
     digest: str  # SHA-256 of the file
 
 
 def find_photos(folder: Path) -> list[Photo]:
-    """Each distinct photo file below `folder`, by name. Nothing is decoded yet."""
+    """Each distinct photo file below `folder`, by name, less the triggers of any set. Nothing is decoded yet."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder: name a folder of photos.")
     photos: dict[str, Photo] = {}
+    triggers = []
     for path in _photo_paths(folder):
         name = os.fsencode(path.relative_to(folder).as_posix()).decode(errors="replace")
         try:
-            with path.open("rb") as file:
-                digest = hashlib.file_digest(file, "sha256").hexdigest()
+            digest = file_digest(path)
         except OSError as error:
             log.warning("Skipped %s: %s.", name, error.strerror)
             continue
-        if digest in photos:
+        if is_trigger_file(path, digest):
+            triggers.append(name)
+        elif digest in photos:
             log.warning("Skipped %s: it is a duplicate of %s.", name, photos[digest].name)
         else:
             photos[digest] = Photo(path, name, digest)
+    if triggers:
+        log.warning("Skipped %d files that show a set's triggers, such as %s.", len(triggers), triggers[0])
     if not photos:
         raise no_usable_photo(folder)
     return list(photos.values())
+
+
+def file_digest(path: Path) -> str:
+    """The SHA-256 of a file of any size, in hex."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def decoded(photos: Iterable[Photo]) -> Iterator[tuple[Photo, Image.Image]]:
     """Each photo that loads, with its pixels. The others are reported and skipped."""
     for photo in photos:
         try:
-            yield photo, load_photo(photo.path)
+            image = load_photo(photo.path)
         except UnusablePhotoError as error:
             log.warning("Skipped %s: %s.", photo.name, error)
+            continue
+        if is_contact_sheet(image):
+            log.warning("Skipped %s: it is a contact sheet of triggers.", photo.name)
+        else:
+            yield photo, image
 
 
 def photo_beside(table: Path, place: str, name: str, checked: set[Path]) -> Path:
@@ -93,6 +114,7 @@ def photo_beside(table: Path, place: str, name: str, checked: set[Path]) -> Path
 
 
 def no_usable_photo(folder: Path) -> InputError:
+    """The error for a folder from which every file was skipped."""
     return InputError(f"{folder} holds no usable photo: add JPEG, PNG, WebP, HEIC or TIFF files.")
 
 
@@ -100,8 +122,7 @@ def _photo_paths(folder: Path) -> Iterator[Path]:
     visited = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         here = Path(parent)
-        is_set = {"manifest.json", "master.key"} <= set(files)  # triggers are not photos
-        if here.resolve() in visited or is_set:
+        if here.resolve() in visited:
             folders.clear()
             continue
         visited.add(here.resolve())
@@ -114,25 +135,38 @@ def load_photo(path: Path) -> Image.Image:
     """The photo as a viewer shows it, at most `WORKING_SIDE` on its short side, without metadata."""
     register_heif_opener()
     try:
-        with _own_size_limit(), Image.open(path, formats=FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise UnusablePhotoError(f"it has over {MAX_PIXELS // 10**6} megapixels")
-            image.draft(None, (WORKING_SIDE // 2, WORKING_SIDE // 2))
-            upright = ImageOps.exif_transpose(image)
+        with _own_limits():
+            try:
+                upright = _upright_pixels(path)
+            except DECODING_ERRORS:  # Pillow gives up on a whole file over one bad block of metadata
+                upright = _upright_pixels(without_metadata(path))
         rgb = _to_srgb(_to_eight_bits(upright))
     except UnidentifiedImageError:
         raise UnusablePhotoError("it is not an image") from None
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError) as error:
+    except FileNotFoundError:
+        raise UnusablePhotoError("there is no such file") from None
+    except DECODING_ERRORS as error:
         raise UnusablePhotoError(f"it is broken ({first_line(error)})") from None
-    rgb = rgb.reduce(-(-min(rgb.size) // WORKING_SIDE))
+    rgb = rgb.reduce(math.ceil(min(rgb.size) / WORKING_SIDE))
     rgb.info = {}
     return rgb
 
 
+def _upright_pixels(file: Path | BinaryIO) -> Image.Image:
+    with Image.open(file, formats=FORMATS) as image:
+        if image.width * image.height > MAX_PIXELS:
+            raise UnusablePhotoError(f"it has over {MAX_PIXELS // 10**6} megapixels")
+        image.draft(None, (WORKING_SIDE // 2, WORKING_SIDE // 2))
+        image.load()
+        turn = upright_turn(image)
+        return image.copy() if turn is None else image.transpose(turn)
+
+
 @contextmanager
-def _own_size_limit() -> Iterator[None]:
-    """Pillow's limit is below ours, and it warns about harmless faults in EXIF."""
-    limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+def _own_limits() -> Iterator[None]:
+    """Pillow's limit on pixels is below ours, and it warns about harmless faults in EXIF."""
+    limit = Image.MAX_IMAGE_PIXELS
+    Image.MAX_IMAGE_PIXELS = None
     try:
         with warnings.catch_warnings(action="ignore"):
             yield
@@ -145,19 +179,22 @@ def _to_eight_bits(image: Image.Image) -> Image.Image:
     if not image.mode.startswith(("I", "F")):
         return image
     values = np.asarray(image, dtype=np.float32)
-    white = next((level for level in (1, 255) if values.max() <= level and image.mode in ("I", "F")), 65535)
+    white = 65535
+    if image.mode in ("I", "F"):  # 32 bits, which hold any of the usual ranges
+        white = next((level for level in (1, 255) if values.max() <= level), white)
     return Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
 
 
 def _to_srgb(image: Image.Image) -> Image.Image:
     profile = image.info.get("icc_profile")
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+        paper = Image.new("RGBA", image.size, "white")
+        image = Image.alpha_composite(paper, image.convert("RGBA")).convert("RGB")
     if profile:
         try:
             source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
             image = ImageCms.profileToProfile(image, source, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
-        except (ImageCms.PyCMSError, OSError):
+        except (ImageCms.PyCMSError, *DECODING_ERRORS):
             pass  # viewers ignore a profile that does not fit, too
     return image.convert("RGB")
 
@@ -168,15 +205,18 @@ def resized(photo: Image.Image, size: tuple[int, int]) -> Image.Image:
 
 
 def with_long_edge(size: tuple[int, int], long_edge: float) -> tuple[int, int]:
+    """A size of the same proportions, whose longer edge has this length."""
     width, height = (max(1, round(edge * long_edge / max(size))) for edge in size)
     return width, height
 
 
 def encode(image: Image.Image, format: str = "PNG", **options: object) -> bytes:
+    """The image as a file. `options` go to Pillow's writer for the format."""
     buffer = io.BytesIO()
     image.save(buffer, format, **options)
     return buffer.getvalue()
 
 
 def decode(data: bytes) -> Image.Image:
+    """The RGB pixels of a file that sif encoded. Users' files go through `load_photo`."""
     return Image.open(io.BytesIO(data)).convert("RGB")
