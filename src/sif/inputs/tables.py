@@ -1,9 +1,10 @@
-"""Rows of a CSV file as spreadsheets save it, or of a JSON Lines file."""
+"""The rows of a table as users save it: CSV, an Excel workbook, or JSON Lines."""
 
 import csv
 import io
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,50 +12,111 @@ from sif.errors import InputError
 from sif.files import read_text
 
 MAX_TABLE_BYTES = 1_000_000_000
-TITLE_ROWS = 50
+TITLE_ROWS = 50  # the header is among them
+DELIMITERS = ",;\t"
+JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
+WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
+UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers")
 
 
 class Row(NamedTuple):
+    """One row that is not empty."""
+
     place: str  # such as "row 3", for messages
     cells: dict[str, str]  # by lower-case column name; those asked for are all there
 
 
+class Header(NamedTuple):
+    """The row that names the columns."""
+
+    number: int
+    names: list[str]
+
+    def row(self, number: int, cells: Sequence[str], wanted: Sequence[str]) -> Row:
+        """These cells by name. A wanted column that is missing is empty."""
+        return Row(f"row {number}", dict.fromkeys(wanted, "") | dict(zip(self.names, cells, strict=False)))
+
+
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
-    text = read_text(path, MAX_TABLE_BYTES, "save it as 'CSV UTF-8'")
-    is_json = path.suffix.lower() in (".jsonl", ".ndjson", ".json")
-    return (_json_rows if is_json else _csv_rows)(path, text, required, optional)
+    """The rows below the first one that names every `required` column. The file's suffix says what kind it is."""
+    suffix = path.suffix.lower()
+    if suffix in UNREAD_SUFFIXES:
+        raise InputError(f"{path} is a kind of spreadsheet that sif cannot read: save it as .xlsx or 'CSV UTF-8'.")
+    if suffix in WORKBOOK_SUFFIXES:
+        return _workbook_rows(path, required, optional)
+    if suffix in JSON_SUFFIXES:
+        return _json_rows(path, read_text(path, MAX_TABLE_BYTES), required, optional)
+    return _csv_rows(path, read_text(path, MAX_TABLE_BYTES, "save it as 'CSV UTF-8'"), required, optional)
+
+
+def _find_header(
+    path: Path, rows: Iterable[Sequence[str]], required: Sequence[str], optional: Sequence[str]
+) -> Header | None:
+    for number, cells in enumerate(islice(rows, TITLE_ROWS), 1):
+        names = [_column_name(cell) for cell in cells]
+        if set(required) <= set(names):
+            if twice := [name for name in (*required, *optional) if names.count(name) > 1]:
+                raise InputError(f"{path}, row {number}, has two {twice[0]} columns: keep one.")
+            while not names[-1]:
+                names.pop()
+            return Header(number, names)
+    return None
+
+
+def _column_name(text: str) -> str:
+    return text.strip().lower()
+
+
+def _no_header(path: Path, required: Sequence[str]) -> InputError:
+    return InputError(f"{path} has no header with the columns {', '.join(required)}: add it as the first row.")
+
+
+def _has_text(cells: Sequence[str]) -> bool:
+    return any(cell.strip() for cell in cells)
+
+
+def _workbook_rows(path: Path, required: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
+    from sif.inputs.workbooks import Workbook  # openpyxl is slow to import
+
+    workbook = Workbook(path)
+    headers = {name: _find_header(path, workbook.rows(name), required, optional) for name in workbook.sheet_names}
+    tables = [(name, header) for name, header in headers.items() if header]
+    if not tables:
+        raise _no_header(path, required)
+    if len(tables) > 1:
+        raise InputError(f"{path} has such a table in both {tables[0][0]!r} and {tables[1][0]!r}: keep one sheet.")
+    sheet, header = tables[0]
+    for number, cells in enumerate(workbook.rows(sheet), 1):
+        if number > header.number and _has_text(cells[: len(header.names)]):
+            yield header.row(number, cells, [*required, *optional])
 
 
 def _csv_rows(path: Path, text: str, required: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
-    delimiter, header_row, columns = _header(path, text, required)
-    lines, number = io.StringIO(text, newline=""), header_row
-    for _ in zip(range(header_row), csv.reader(lines, delimiter=delimiter), strict=False):
-        pass
+    delimiter, header = _csv_header(path, text, required, optional)
+    lines = io.StringIO(text, newline="")
+    list(islice(csv.reader(lines, delimiter=delimiter), header.number))  # a title need not be strict CSV
+    number = header.number
     try:
-        for number, cells in enumerate(csv.reader(lines, delimiter=delimiter, strict=True), header_row + 1):
-            if "".join(cells[len(columns) :]).strip():
+        for number, cells in enumerate(csv.reader(lines, delimiter=delimiter, strict=True), header.number + 1):
+            if _has_text(cells[len(header.names) :]):
                 raise InputError(f"{path}, row {number}, has more cells than the header: put text in double quotes.")
-            if "".join(cells).strip():
-                yield Row(
-                    f"row {number}", dict.fromkeys([*required, *optional], "") | dict(zip(columns, cells, strict=False))
-                )
+            if _has_text(cells):
+                yield header.row(number, cells, [*required, *optional])
     except csv.Error as error:
         raise InputError(f"{path}, row {number + 1}, cannot be read ({error}): check its double quotes.") from None
 
 
-def _header(path: Path, text: str, required: Sequence[str]) -> tuple[str, int, list[str]]:
-    """The delimiter, the header's row number, and its names: the first row that has every required one."""
-    for delimiter in ",;\t":
-        rows = csv.reader(io.StringIO(text[: csv.field_size_limit()], newline=""), delimiter=delimiter)
-        for number, cells in zip(range(1, TITLE_ROWS + 1), rows, strict=False):
-            names = [cell.strip().lower() for cell in cells]
-            if set(required) <= set(names):
-                if twice := [name for name in required if names.count(name) > 1]:
-                    raise InputError(f"{path}, row {number}, has two {twice[0]} columns: keep one.")
-                while not names[-1]:
-                    names.pop()
-                return delimiter, number, names
-    raise InputError(f"{path} has no header with the columns {', '.join(required)}: add it as the first row.")
+def _csv_header(path: Path, text: str, required: Sequence[str], optional: Sequence[str]) -> tuple[str, Header]:
+    """The delimiter under which there is a header, and that header."""
+    start = text[: csv.field_size_limit()]
+    found = {}
+    for delimiter in DELIMITERS:
+        rows = csv.reader(io.StringIO(start, newline=""), delimiter=delimiter)
+        if header := _find_header(path, rows, required, optional):
+            found[delimiter] = header
+    if not found:
+        raise _no_header(path, required)
+    return max(found.items(), key=lambda item: len(item[1].names))  # one column is found under any delimiter
 
 
 def _json_rows(path: Path, text: str, required: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
@@ -62,18 +124,17 @@ def _json_rows(path: Path, text: str, required: Sequence[str], optional: Sequenc
         if not line.strip():
             continue
         try:
-            record = json.loads(line)
-            cells = {name: _cell(record[name]) for name in required} | {
-                name: _cell(record.get(name)) for name in optional
-            }
-        except (ValueError, LookupError, TypeError, RecursionError):
+            record = {_column_name(name): value for name, value in json.loads(line).items()}
+            cells = {name: _json_cell(record[name]) for name in required}
+            cells |= {name: _json_cell(record.get(name)) for name in optional}
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             raise InputError(
                 f"{path}, line {number}, is not a JSON object with text for {', '.join(required)}: put one on a line."
             ) from None
         yield Row(f"line {number}", cells)
 
 
-def _cell(value: object) -> str:
+def _json_cell(value: object) -> str:
     if isinstance(value, list | dict):
         raise TypeError
     return "" if value is None else str(value).encode(errors="replace").decode()  # JSON can spell half a surrogate pair
