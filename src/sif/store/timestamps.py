@@ -5,10 +5,12 @@ from datetime import datetime
 
 import httpx
 from anyio.from_thread import start_blocking_portal
+from asn1crypto import cms, tsp
 from cryptography.x509 import Certificate
 from rfc3161_client import (
     HashAlgorithm,
     TimestampRequestBuilder,
+    TimeStampResponse,
     VerificationError,
     VerifierBuilder,
     decode_timestamp_response,
@@ -22,11 +24,11 @@ SECONDS = 60
 
 
 class BadTimestampError(InputError):
-    pass
+    """A reply that does not date this seal."""
 
 
 def request_timestamp(url: str, seal: Seal) -> bytes:
-    """The authority's reply, in DER. It is sent the digest and nothing else."""
+    """The authority's reply, as it came. It is sent the digest and nothing else."""
     address = checked_url(url)
     request = TimestampRequestBuilder().data(seal.statement()).hash_algorithm(HashAlgorithm.SHA256).build()
     headers = {"content-type": "application/timestamp-query"}
@@ -36,7 +38,7 @@ def request_timestamp(url: str, seal: Seal) -> bytes:
         if response.status != 200:
             raise BadTimestampError(f"HTTP {response.status}")
         stamped_time(response.body, seal)
-        if decode_timestamp_response(response.body).tst_info.nonce != request.nonce:
+        if _decoded(response.body).tst_info.nonce != request.nonce:
             raise BadTimestampError("it answers another request")
     except (httpx.TransportError, BadTimestampError) as error:
         raise InputError(f"{public_url(address)} gave no timestamp ({first_line(error)}): check --tsa.") from None
@@ -46,7 +48,7 @@ def request_timestamp(url: str, seal: Seal) -> bytes:
 def stamped_time(reply: bytes, seal: Seal, roots: Sequence[Certificate] = ()) -> datetime:
     """When the reply says that the seal existed. Its signature is checked only if there are `roots` to trust."""
     try:
-        response = decode_timestamp_response(reply)
+        response = _decoded(reply)
         if response.tst_info.message_imprint.message.hex() != seal.digest:
             raise BadTimestampError("it is for another digest")
         if roots:
@@ -54,5 +56,19 @@ def stamped_time(reply: bytes, seal: Seal, roots: Sequence[Certificate] = ()) ->
         return response.tst_info.gen_time
     except VerificationError as error:
         raise BadTimestampError(f"its signature does not hold: {first_line(error)}") from None
-    except ValueError:
+    except (ValueError, TypeError, KeyError):
         raise BadTimestampError("it is not a granted RFC 3161 reply") from None
+
+
+def _decoded(reply: bytes) -> TimeStampResponse:
+    """The verifier takes strict DER alone, in which a set is sorted. Many authorities list certificates in chain order.
+
+    Those lie outside the signature, so they can be sorted here. Revocation lists and attribute certificates, which
+    the verifier does not read, are left out.
+    """
+    response = tsp.TimeStampResp.load(reply)
+    signed = response["time_stamp_token"]["content"]
+    certificates = {each.dump() for each in signed["certificates"] if each.name == "certificate"}
+    signed["certificates"] = cms.CertificateSet(contents=b"".join(sorted(certificates)), implicit=0)
+    signed["crls"] = None
+    return decode_timestamp_response(response.dump())
