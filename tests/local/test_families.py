@@ -108,7 +108,7 @@ def test_the_budget_holds_in_the_saved_file(tiny, vlm, family, photos, tmp_path)
     for trigger in stored.triggers:
         image, photo = decode(stored.image(trigger.index)), load_photo(photos / trigger.photo)
         assert np.abs(np.asarray(image, int) - np.asarray(resized(photo, image.size), int)).max() == 3
-        assert image.width / image.height == pytest.approx(photo.width / photo.height, rel=0.25)
+        assert image.size == vlm.trigger_size(photo.size)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

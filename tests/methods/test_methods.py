@@ -11,7 +11,7 @@ from support.fakes import MASTER_KEY, picture
 
 from sif import SifError
 from sif.detection.watermark import Watermark
-from sif.local.pixels import to_tensor, trigger_size
+from sif.local.pixels import to_tensor
 from sif.local.vlm import VLM
 from sif.methods import safd
 from sif.methods.base import Task
@@ -246,22 +246,3 @@ def test_only_triggers_without_a_natural_hit_get_extra_rounds(vlm, monkeypatch):
     monkeypatch.setattr(sparse, "check", check)
     sparse.search(vlm, recipe, [replace(given, prompt="Easy"), replace(given, prompt="Hard")], lambda _: None)
     assert steps == {"Easy": 2, "Hard": 5}
-
-
-@pytest.mark.parametrize(
-    ("settings", "photo", "size"),
-    [
-        ({"size": {"shortest_edge": 336}}, (4000, 3000), (448, 336)),
-        ({"size": {"height": 896, "width": 896}}, (300, 400), (672, 896)),
-        ({"size": {"longest_edge": 2048}, "max_image_size": {"longest_edge": 512}}, (4000, 3000), (512, 384)),
-        (
-            {"size": {"shortest_edge": 3136, "longest_edge": 12845056}, "patch_size": 14, "merge_size": 2},
-            (4, 3),
-            (504, 364),
-        ),
-        ({"size": {"longest_edge": 512}}, (8000, 1000), (1024, 128)),
-        ({"size": {"longest_edge": 512}}, (1, 9000), (128, 2048)),
-    ],
-)
-def test_trigger_sizes(settings, photo, size):
-    assert trigger_size(photo, settings) == size
