@@ -52,7 +52,7 @@ def test_a_jpeg_with_metadata_gives_an_upright_bare_png(tiny, tmp_path):
     exif[0x0112], exif[0x010F] = 6, "camera maker"
     (tmp_path / "photos").mkdir()
     picture(0, (80, 40)).save(tmp_path / "photos" / "a.jpg", exif=exif, comment="secret")
-    sif.make(tiny(), tmp_path / "photos", tmp_path / "set", **QUICK)
+    sif.make(tiny("llava_next"), tmp_path / "photos", tmp_path / "set", **QUICK)
     with Image.open(tmp_path / "set" / "triggers" / "0000.png") as image:
         assert (image.format, image.mode, image.size, image.info) == ("PNG", "RGB", (32, 64), {})
 
@@ -191,11 +191,9 @@ def test_text_only_and_gated_models_are_refused(photos, tmp_path, cli, monkeypat
     assert cli("make", tmp_path / "text", photos, "--out", tmp_path / "set").refused("text-only")
 
     def gated(*_, **__):
-        raise OSError from GatedRepoError(
-            "401", response=httpx.Response(401, request=httpx.Request("GET", "http://127.0.0.1"))
-        )
+        raise GatedRepoError("401", response=httpx.Response(401, request=httpx.Request("GET", "http://127.0.0.1")))
 
-    monkeypatch.setattr(transformers.AutoConfig, "from_pretrained", gated)
+    monkeypatch.setattr("sif.local.hub.snapshot_download", gated)
     assert cli("make", "org/gated", photos, "--out", tmp_path / "set").refused("gated", "hf auth login")
 
 

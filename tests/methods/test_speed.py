@@ -1,7 +1,6 @@
 """The fast paths compute what the plain ones do."""
 
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -13,7 +12,6 @@ from support.tiny import FAMILIES
 
 from sif.detection.watermark import Watermark
 from sif.inputs.photos import decode, encode
-from sif.local.checkpoint import count_parameters, placement, read_config
 from sif.local.pixels import to_image, to_tensor
 from sif.local.tiles import Tiles, few_tiles
 from sif.local.vlm import VLM
@@ -85,13 +83,3 @@ def test_jpeg_on_the_device_does_what_an_encoder_does(quality):
     image = (to_tensor(picture(0, (75, 53))) + 12 * torch.randn(3, 53, 75)).round().clamp(0, 255)
     real = to_tensor(decode(encode(to_image(image), "JPEG", quality=quality)))
     assert (jpeg(image, quality) - real).std() < 0.3 * (image - real).std()
-
-
-def test_only_a_model_that_crowds_one_gpu_is_sharded(tiny, monkeypatch):
-    config, gpu = read_config(tiny()), torch.device("cuda")
-    size = 2 * count_parameters(config)
-    for gpus, free, where in [(2, 2 * size, gpu), (2, size, "balanced"), (1, size, gpu)]:
-        fake = SimpleNamespace(device_count=lambda gpus=gpus: gpus, mem_get_info=lambda free=free: (free, free))
-        for name, function in vars(fake).items():
-            monkeypatch.setattr(torch.cuda, name, function)
-        assert placement(config, torch.bfloat16, gpu) == where

@@ -1,117 +1,73 @@
-"""Finding a checkpoint, choosing where and in what precision it runs, and telling it from others."""
+"""Loading and saving a checkpoint, and telling it from others."""
 
 import hashlib
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
-from huggingface_hub.errors import GatedRepoError
-from safetensors import SafetensorError, safe_open
-from transformers import MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING, AutoConfig, AutoModelForImageTextToText, AutoProcessor
-from transformers.utils import cached_file
+from safetensors import safe_open
+from transformers import (
+    MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+    AutoConfig,
+    AutoModelForImageTextToText,
+    GenerationConfig,
+)
+from transformers.quantizers import AutoHfQuantizer
 
 from sif.digests import sha256
-from sif.errors import InputError, first_line
+from sif.errors import InputError
 from sif.files import whole_folder
 from sif.local.attention import use_blocked_attention
+from sif.local.devices import best_device as best_device
+from sif.local.devices import best_precision as best_precision
+from sif.local.devices import place, report_placement, require_room
+from sif.local.failures import SERVE_IT, check_weight_files, no_weights
+from sif.local.failures import loading as loading
+from sif.local.hub import CONFIG, ModelFiles, base_of, locate
+from sif.local.processors import load_processor
+from sif.local.seeding import seeded as seeded
 
-WEIGHTS_SHARE = 0.75  # of a GPU's memory; the rest is for activations
-NARROW_WIDTH = 256  # a narrower model gains no speed from half precision
-
-
-def best_device() -> torch.device:
-    if torch.cuda.is_available():
-        return torch.device("cuda")
-    return torch.device("mps" if torch.backends.mps.is_available() else "cpu")
-
-
-def best_precision(device: torch.device, width: int) -> torch.dtype:
-    """bfloat16 where the device has it in hardware. float16 is left to old GPUs, since it can overflow."""
-    if width < NARROW_WIDTH:
-        return torch.float32
-    if device.type == "cuda":
-        return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else torch.float16
-    if device.type == "mps":
-        return torch.bfloat16 if torch.backends.mps.is_macos_or_newer(14, 0) else torch.float32
-    features = torch.cpu.get_capabilities()
-    return torch.bfloat16 if features.get("avx512_bf16") or features.get("amx_bf16") else torch.float32
-
-
-def count_parameters(config: Any) -> int:
-    with torch.device("meta"):
-        return int(AutoModelForImageTextToText.from_config(config).num_parameters())
-
-
-def placement(config: Any, dtype: torch.dtype, device: torch.device) -> torch.device | str:
-    """One device, unless the weights would crowd it and there are more GPUs for accelerate to shard them over."""
-    if device.type != "cuda" or torch.cuda.device_count() < 2:
-        return device
-    size = count_parameters(config) * dtype.itemsize
-    return device if size <= WEIGHTS_SHARE * torch.cuda.mem_get_info()[0] else "balanced"
-
-
-@contextmanager
-def seeded(*seed: object) -> Iterator[None]:
-    """Fix torch's randomness for a block, and leave the caller's as it was."""
-    with torch.random.fork_rng(range(torch.cuda.device_count())):
-        torch.manual_seed(int(sha256(repr(seed).encode())[:15], 16))
-        yield
-
-
-@contextmanager
-def loading(name: str) -> Iterator[None]:
-    """Turn the many ways in which a model fails to load into one line."""
-    try:
-        yield
-    except (OSError, ValueError, ImportError, SafetensorError) as error:
-        if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
-            raise InputError(f"{name} is gated: accept its terms on its hub page, then run `hf auth login`.") from None
-        raise InputError(f"Cannot load {name} ({first_line(error)}): name a hub id or a model's folder.") from None
+GET_IT_AGAIN = "its files may be damaged, so download or save it again"
 
 
 def read_config(name: str) -> Any:
-    """The configuration of a vision-language model. Its weights are not fetched."""
-    if name.startswith((".", "/", "~")) and not Path(name).is_dir():
-        raise InputError(f"{name} is not a folder: name a hub id or a model's folder.")
-    with loading(name):
-        config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-    if type(config) not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
-        raise InputError(f"{name} is text-only, or does not answer about images: name a vision-language model.")
-    return config
-
-
-def processor_kind(name: str) -> frozenset[str]:
-    """Image processors that have the same settings are of one kind."""
-    read_config(name)
-    with loading(name):
-        return frozenset(setting_names(AutoProcessor.from_pretrained(name, trust_remote_code=False)))
-
-
-def setting_names(processor: Any) -> set[str]:
-    return set(processor.image_processor.valid_kwargs.__annotations__) - {"return_tensors", "device"}
+    """The configuration of a vision-language model, or of an adapter's base. Its weights are not fetched."""
+    if name.lower().endswith(".gguf"):
+        raise InputError(f"{name} is a GGUF, which can only be asked: name the checkpoint that it was converted from.")
+    return _config(base_of(locate(name)))
 
 
 def load_checkpoint(name: str, **options: Any) -> tuple[Any, Any]:
     """A frozen vision-language model and its processor. `options` go to `from_pretrained`."""
     config = read_config(name)
-    with loading(name):
-        processor = AutoProcessor.from_pretrained(name, trust_remote_code=False)
-        if config.is_encoder_decoder or not getattr(processor, "chat_template", None):
-            raise InputError(f"{name} has no chat template for images: name the instruction-tuned checkpoint.")
-        device = best_device()
-        dtype = best_precision(device, config.get_text_config().hidden_size)
-        options = {
-            "dtype": dtype,
-            "device_map": placement(config, dtype, device),
-        } | options
-        model, loaded = AutoModelForImageTextToText.from_pretrained(
-            name, trust_remote_code=False, output_loading_info=True, **options
-        )
-    if missing := sorted(loaded["missing_keys"]):  # they would be random, and a true copy would look innocent
-        raise InputError(f"{name} lacks {len(missing)} weights, such as {missing[0]}: name a whole checkpoint.")
+    processor = load_processor(locate(name))  # before the weights, which may be a long download
+    files, base = fetch(name)
+    model = _load_model(base, config, options)
+    if files != base:
+        from sif.local.adapters import with_adapter  # peft is slow to import
+
+        model = with_adapter(model, files)
+    report_placement(name, model)
     return prepared(model), processor
+
+
+def fetch(name: str) -> tuple[ModelFiles, ModelFiles]:
+    """Download a model's weights. Returns its files, and its base's: the same, unless it is an adapter."""
+    files = locate(name, weights=True)
+    base = base_of(files, weights=True)
+    check_weight_files(files)
+    check_weight_files(base)
+    return files, base
+
+
+def skeleton(config: Any) -> Any:
+    """The model's modules, with weights that have a shape and take no memory."""
+    with torch.device("meta"):
+        return AutoModelForImageTextToText.from_config(config)
+
+
+def count_parameters(config: Any) -> int:
+    return int(skeleton(config).num_parameters())
 
 
 def prepared(model: Any) -> Any:
@@ -127,28 +83,99 @@ def prepared(model: Any) -> Any:
 
 
 def save_checkpoint(model: Any, processor: Any, folder: Path) -> None:
+    """Save a model as a folder that appears whole or not at all."""
     with whole_folder(folder) as partial:
-        for part in (model, processor):
-            part.save_pretrained(partial)
+        write_checkpoint(model, processor, partial)
 
 
-def fetch(name: str) -> None:
-    """Download a model's weights. In their stored precision they are mapped, and not read."""
-    read_config(name)
-    with loading(name):
-        AutoModelForImageTextToText.from_pretrained(name, trust_remote_code=False, dtype="auto")
+def write_checkpoint(model: Any, processor: Any, folder: Path) -> None:
+    """Fill a folder with what plain transformers loads."""
+    # transformers loads generation settings that it refuses to save, such as a temperature without sampling.
+    generation = model.generation_config
+    model.generation_config = GenerationConfig()
+    try:
+        model.save_pretrained(folder)
+    finally:
+        model.generation_config = generation
+    generation.to_json_file(folder / "generation_config.json")
+    processor.save_pretrained(folder)
 
 
 def identify(name: str) -> tuple[str | None, str]:
-    """A loaded model's hub revision, and a digest of its weights that ignores names, order and shards."""
-    folder = Path(cached_file(name, "config.json")).parent
-    digests = []
+    """A model's hub revision, and a digest of its weights that ignores names, order and shards.
+
+    An adapter's digest covers its base too. Sets resume by this digest, so it must stay the same for the same files.
+    """
+    files, base = fetch(name)
+    digests = _weight_digests(files.folder)
+    if not (files.revision and files.has(CONFIG)):  # stored sets know a hub model with a config by its own files alone
+        digests |= _weight_digests(base.folder) if base != files else set()
+    return files.revision, sha256("".join(sorted(digests)).encode())
+
+
+def _config(files: ModelFiles) -> Any:
+    if not files.has(CONFIG):
+        raise no_weights(files.name)
+    with loading(files.name):
+        config = AutoConfig.from_pretrained(files.folder, trust_remote_code=False)
+    if type(config) not in MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING:
+        raise InputError(f"{files.name} is text-only, or does not answer about images: name a vision-language model.")
+    if config.is_encoder_decoder:
+        raise InputError(f"{files.name} has no chat template for images: name the instruction-tuned checkpoint.")
+    return config
+
+
+def _load_model(files: ModelFiles, config: Any, options: dict[str, Any]) -> Any:
+    with loading(files.name, GET_IT_AGAIN):
+        quantised = _check_quantisation(files, config)
+        parameters = count_parameters(config)
+        placement = place(config.get_text_config(), parameters)
+        stored_size = sum(path.stat().st_size for path in files.weights)
+        as_stored = quantised or options.get("dtype") == "auto"
+        require_room(files.name, stored_size if as_stored else parameters * placement.dtype.itemsize, placement)
+        model, report = AutoModelForImageTextToText.from_pretrained(
+            files.folder,
+            trust_remote_code=False,
+            output_loading_info=True,
+            ignore_mismatched_sizes=True,  # to name one below
+            **vars(placement) | options,
+        )
+    # Such weights would be random, and a true copy would look innocent.
+    if missing := sorted(report["missing_keys"]):
+        raise InputError(f"{files.name} lacks {len(missing)} weights, such as {missing[0]}: name a whole checkpoint.")
+    if mismatched := sorted(report["mismatched_keys"]):
+        weight, stored, expected = mismatched[0]
+        raise InputError(
+            f"{files.name} has {weight} in the shape {tuple(stored)}, but its {CONFIG} says {tuple(expected)}: "
+            f"use the {CONFIG} that was saved with these weights."
+        )
+    return model
+
+
+def _check_quantisation(files: ModelFiles, config: Any) -> bool:
+    """Whether the weights are quantised. transformers would read those of an unknown method as plain numbers."""
+    quantisation = getattr(config, "quantization_config", None)
+    if quantisation and not AutoHfQuantizer.supports_quant_method(quantisation):
+        method = quantisation["quant_method"]
+        raise InputError(f"{files.name} is quantised by {method}, which transformers cannot load: {SERVE_IT}.")
+    return bool(quantisation)
+
+
+def _weight_digests(folder: Path) -> set[str]:
+    digests = set()
     for path in folder.glob("*.safetensors"):
-        with safe_open(path, "pt") as file:
-            tensors = map(file.get_tensor, file.keys())
-            digests += [sha256(tensor.reshape(-1).view(torch.uint8).numpy().data) for tensor in tensors]
-    for path in () if digests else folder.glob("pytorch_model*.bin"):
+        with loading(str(path), GET_IT_AGAIN), safe_open(path, "pt") as file:
+            for tensor in map(file.get_tensor, file.keys()):
+                digests.add(sha256(tensor.reshape(-1).view(torch.uint8).numpy().data))
+    if digests:
+        return digests
+    for path in list(folder.glob("pytorch_model*.bin")) or folder.glob("adapter_model.bin"):
         with path.open("rb") as pickled:
-            digests.append(hashlib.file_digest(pickled, "sha256").hexdigest())
-    revision = None if Path(name).is_dir() else folder.name
-    return revision, sha256("".join(sorted(set(digests))).encode())
+            digests.add(hashlib.file_digest(pickled, "sha256").hexdigest())
+    return digests
+
+
+def processor_kind(name: str) -> frozenset[str]:
+    from sif.local.processors import setting_names
+
+    return frozenset(setting_names(load_processor(locate(name))))

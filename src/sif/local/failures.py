@@ -1,0 +1,64 @@
+"""The many ways in which a model fails to load, each as one line."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from huggingface_hub.errors import GatedRepoError
+
+from sif.errors import InputError, SifError, first_line
+from sif.local.batches import is_out_of_memory
+from sif.local.hub import ModelFiles
+
+LFS_POINTER = b"version https://git-lfs"
+SERVE_IT = "serve it, and give sif the server's URL"
+
+
+@contextmanager
+def loading(name: str, remedy: str = "name a hub id or a model's folder") -> Iterator[None]:
+    """For a block in which other libraries read a model's files. What they raise for a bad file has no one class."""
+    try:
+        yield
+    except SifError:
+        raise
+    except Exception as error:
+        raise _explained(error, name, remedy) from error
+
+
+def check_weight_files(files: ModelFiles) -> None:
+    """Refuse the folders that an unfinished clone or download leaves."""
+    paths = [path for path in (*files.weights, files.adapter_weights) if path]
+    if not paths:
+        raise no_weights(files.name)
+    for path in paths:
+        if not path.exists():
+            raise InputError(f"{files.name} lacks {path.name}: finish its download.")
+        if _is_lfs_pointer(path):
+            raise InputError(f"{path} is a Git LFS pointer, not weights: run `git lfs pull` in its folder.")
+
+
+def no_weights(name: str) -> InputError:
+    return InputError(
+        f"Cannot load {name} (it lacks config.json, or safetensors or .bin weights): name the "
+        "model's own folder or, for a GGUF, the checkpoint that it was converted from."
+    )
+
+
+def _explained(error: Exception, name: str, remedy: str) -> SifError:
+    cause = first_line(error)
+    if is_out_of_memory(error):
+        return SifError(f"Out of memory while loading {name}: free the GPU, add another, or set SIF_DEVICE=cpu.")
+    if isinstance(error, GatedRepoError) or isinstance(error.__cause__, GatedRepoError):
+        return InputError(f"{name} is gated: accept its terms on its hub page, then run `hf auth login`.")
+    if "trust_remote_code" in str(error):
+        return InputError(f"{name} needs its own code, which sif never runs: name its -hf version, or {SERVE_IT}.")
+    if "does not recognize this architecture" in str(error):
+        return InputError(f"transformers does not know the architecture of {name}: upgrade it, or {SERVE_IT}.")
+    if isinstance(error, ImportError):
+        return InputError(f"{name} needs another package ({cause}): install it.")
+    return InputError(f"Cannot load {name} ({cause}): {remedy}.")
+
+
+def _is_lfs_pointer(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(LFS_POINTER)) == LFS_POINTER
