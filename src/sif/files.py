@@ -191,7 +191,8 @@ def read_text(path: Path, limit: int, remedy: str = "save it as UTF-8") -> str:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise InputError(f"{path} is not UTF-8 text (line {line}): {remedy}.") from None
     if "\0" in text:
-        raise InputError(f"{path} is not UTF-8 text: {remedy}.")
+        line = text.count("\n", 0, text.index("\0")) + 1
+        raise InputError(f"{path} is not UTF-8 text (line {line} has a NUL byte): {remedy}.")
     return text
 
 

@@ -102,3 +102,32 @@ def test_an_ambiguous_or_foreign_workbook_is_refused_with_the_remedy(tmp_path):
         (tmp_path / name).write_bytes(b"\xd0\xcf\x11\xe0")
         with pytest.raises(InputError, match=remedy):
             cells(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("typed.csv", '"id", "answer"\n1, "A cat, asleep."\n'),
+        ("pasted.csv", "id;answer\n1;\xa0A\xa0cat, asleep. \n"),
+        ("list.json", '[\n {"ID": 1,\n  "Answer": "A cat, asleep.\\n"}\n]'),
+    ],
+)
+def test_a_typed_or_pasted_table_reads_like_a_clean_one(tmp_path, name, text):
+    (tmp_path / name).write_text(text, encoding="utf-8")
+    assert [row[1:] for row in cells(tmp_path / name)] == [("1", "A cat, asleep.")]
+
+
+@pytest.mark.parametrize(
+    ("text", "why"),
+    [
+        ('{"id": 1, "answer": "a"}\n{"id": 2, "answer": "b",}', "line 2, is not JSON"),
+        ('[{"id": 1, "answer": "a"}, {"id": 2}]', "item 2, is not a JSON object with text for id, answer"),
+        ("[" * 100_000, "is not JSON"),
+        ("\n\0", "line 2 has a NUL"),
+    ],
+    ids=range(4),
+)
+def test_bad_json_is_refused_with_its_place(tmp_path, text, why):
+    (tmp_path / "a.json").write_text(text)
+    with pytest.raises(InputError, match=why):
+        cells(tmp_path / "a.json")

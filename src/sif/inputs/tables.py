@@ -1,4 +1,4 @@
-"""The rows of a table as users save it: CSV, an Excel workbook, or JSON Lines."""
+"""The rows of a table as users save it: CSV, an Excel workbook, or JSON."""
 
 import csv
 import io
@@ -6,9 +6,9 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sif.errors import InputError
+from sif.errors import InputError, first_line
 from sif.files import read_text
 
 MAX_TABLE_BYTES = 1_000_000_000
@@ -34,7 +34,8 @@ class Header(NamedTuple):
 
     def row(self, number: int, cells: Sequence[str], wanted: Sequence[str]) -> Row:
         """These cells by name. A wanted column that is missing is empty."""
-        return Row(f"row {number}", dict.fromkeys(wanted, "") | dict(zip(self.names, cells, strict=False)))
+        named = dict(zip(self.names, map(_tidy, cells), strict=False))
+        return Row(f"row {number}", dict.fromkeys(wanted, "") | named)
 
 
 def read_table(path: Path, required: Sequence[str], optional: Sequence[str] = ()) -> Iterator[Row]:
@@ -63,8 +64,13 @@ def _find_header(
     return None
 
 
+def _tidy(text: str) -> str:
+    """Without what pasting and typing add unseen: spaces around it, and no-break spaces within."""
+    return text.replace("\N{NO-BREAK SPACE}", " ").strip()
+
+
 def _column_name(text: str) -> str:
-    return text.strip().lower()
+    return _tidy(text).lower()
 
 
 def _no_header(path: Path, required: Sequence[str]) -> InputError:
@@ -94,10 +100,12 @@ def _workbook_rows(path: Path, required: Sequence[str], optional: Sequence[str])
 def _csv_rows(path: Path, text: str, required: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
     delimiter, header = _csv_header(path, text, required, optional)
     lines = io.StringIO(text, newline="")
-    list(islice(csv.reader(lines, delimiter=delimiter), header.number))  # a title need not be strict CSV
+    lenient = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)  # a title need not be strict CSV
+    list(islice(lenient, header.number))
+    rows = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
     number = header.number
     try:
-        for number, cells in enumerate(csv.reader(lines, delimiter=delimiter, strict=True), header.number + 1):
+        for number, cells in enumerate(rows, header.number + 1):
             if _has_text(cells[len(header.names) :]):
                 raise InputError(f"{path}, row {number}, has more cells than the header: put text in double quotes.")
             if _has_text(cells):
@@ -111,7 +119,7 @@ def _csv_header(path: Path, text: str, required: Sequence[str], optional: Sequen
     start = text[: csv.field_size_limit()]
     found = {}
     for delimiter in DELIMITERS:
-        rows = csv.reader(io.StringIO(start, newline=""), delimiter=delimiter)
+        rows = csv.reader(io.StringIO(start, newline=""), delimiter=delimiter, skipinitialspace=True)
         if header := _find_header(path, rows, required, optional):
             found[delimiter] = header
     if not found:
@@ -120,21 +128,37 @@ def _csv_header(path: Path, text: str, required: Sequence[str], optional: Sequen
 
 
 def _json_rows(path: Path, text: str, required: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
-    for number, line in enumerate(io.StringIO(text, newline=None), 1):
-        if not line.strip():
-            continue
+    for place, item in _json_items(path, text):
         try:
-            record = {_column_name(name): value for name, value in json.loads(line).items()}
+            record = {_column_name(name): value for name, value in item.items()}
             cells = {name: _json_cell(record[name]) for name in required}
             cells |= {name: _json_cell(record.get(name)) for name in optional}
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        except (LookupError, TypeError, AttributeError):
             raise InputError(
-                f"{path}, line {number}, is not a JSON object with text for {', '.join(required)}: put one on a line."
+                f"{path}, {place}, is not a JSON object with text for {', '.join(required)}: correct it."
             ) from None
-        yield Row(f"line {number}", cells)
+        yield Row(place, cells)
+
+
+def _json_items(path: Path, text: str) -> Iterator[tuple[str, Any]]:
+    """The items of one list, or else one value a line, each with its place."""
+    place = "the list"
+    try:
+        if text.lstrip().startswith("["):
+            yield from ((f"item {number}", item) for number, item in enumerate(json.loads(text), 1))
+            return
+        for number, line in enumerate(io.StringIO(text, newline=None), 1):
+            place = f"line {number}"
+            if line.strip():
+                yield place, json.loads(line)
+    except (ValueError, RecursionError) as error:
+        raise InputError(
+            f"{path}, {place}, is not JSON ({first_line(error)}): put one object on each line, or all in one list."
+        ) from None
 
 
 def _json_cell(value: object) -> str:
     if isinstance(value, list | dict):
         raise TypeError
-    return "" if value is None else str(value).encode(errors="replace").decode()  # JSON can spell half a surrogate pair
+    text = "" if value is None else str(value)
+    return _tidy(text.encode(errors="replace").decode())  # JSON can spell half a surrogate pair
