@@ -24,6 +24,7 @@ MEANING = "sentence-transformers/all-MiniLM-L6-v2"
 
 
 def load_metrics(reference: StrPath, overrides: Mapping[str, Any] | None, meaning: StrPath) -> "LocalMetrics":
+    """Load the reference model, with these processor overrides."""
     from sif.local.vlm import VLM
     from sif.sda.metrics import LocalMetrics
 
@@ -31,7 +32,7 @@ def load_metrics(reference: StrPath, overrides: Mapping[str, Any] | None, meanin
 
 
 class Attack:
-    """Checks its options at once, so that no model loads in vain."""
+    """The gates and the traffic that a user chose. They are checked at once, so that no model loads in vain."""
 
     def __init__(self, gates: Gates | None, traffic: StrPath | None) -> None:
         require_extra("guard", "The Semantic Divergence Attack")
@@ -40,11 +41,13 @@ class Attack:
         check_enough(self.gates, len(self.traffic))
 
     def around(self, inner: Responder, metrics: "LocalMetrics", progress: Progress, *, remote: bool = False) -> Guarded:
+        """`inner` behind the gates, calibrated on the traffic. A `remote` one is asked beside the reference."""
         from sif.local.responder import LocalResponder
 
         if "meaning" in self.gates:
             metrics.similarities(["a"], ["a"])  # a wrong name should fail now, and not on a request
         guarded = Guarded(inner, LocalResponder(metrics.reference, BATCH), metrics, {}, side_by_side=remote)
         guarded.calibrate(self.gates, self.traffic, len(self.traffic), progress)
-        log.info("Gates: %s.", " ".join(f"--gate {gate}={level:.6g}" for gate, level in guarded.thresholds.items()))
+        as_options = [f"--gate {gate}={level:.6g}" for gate, level in guarded.thresholds.items()]
+        log.info("Gates: %s.", " ".join(as_options))
         return guarded

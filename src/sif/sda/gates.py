@@ -4,7 +4,7 @@ import math
 import string
 from collections.abc import Collection, Mapping, Sequence
 from functools import cache
-from itertools import count
+from itertools import count, cycle, islice
 from pathlib import Path
 from typing import Protocol
 
@@ -23,8 +23,13 @@ Gates = Mapping[str, float | None]  # each with its threshold, or None if that i
 
 
 class Metrics(Protocol):
-    def perplexities(self, texts: Sequence[str]) -> list[float]: ...
-    def similarities(self, texts: Sequence[str], others: Sequence[str]) -> list[float]: ...
+    """The readings that need a model."""
+
+    def perplexities(self, texts: Sequence[str]) -> list[float]:
+        """The perplexity of each text."""
+
+    def similarities(self, texts: Sequence[str], others: Sequence[str]) -> list[float]:
+        """The cosine of each pair's sentence embeddings."""
 
 
 @cache
@@ -34,19 +39,23 @@ def _stop_words() -> frozenset[str]:
 
 def overlap(text: str, other: str) -> float:
     """Jaccard's index of the words that are not stop words."""
-    bare = str.maketrans("", "", string.punctuation)
-    one, two = (
-        {word for word in each.lower().translate(bare).split() if len(word) > 1} - _stop_words()
-        for each in (text, other)
-    )
-    return len(one & two) / len(one | two) if one | two else 1.0
+    words = _content_words(text)
+    other_words = _content_words(other)
+    union = words | other_words
+    return len(words & other_words) / len(union) if union else 1.0
+
+
+def _content_words(text: str) -> set[str]:
+    unpunctuated = text.lower().translate(str.maketrans("", "", string.punctuation))
+    return {word for word in unpunctuated.split() if len(word) > 1} - _stop_words()
 
 
 def read(
     metrics: Metrics, gates: Collection[str], prompts: Sequence[str], answers: Sequence[str], references: Sequence[str]
 ) -> list[Readings]:
     """What the gates read of each prompt, with the guarded model's answer and the reference's."""
-    answers, references = list(map(visible_text, answers)), list(map(visible_text, references))
+    answers = list(map(visible_text, answers))
+    references = list(map(visible_text, references))
     columns = {
         "perplexity": lambda: metrics.perplexities(prompts),
         "overlap": lambda: list(map(overlap, answers, references)),
@@ -54,10 +63,11 @@ def read(
         "length": lambda: [float(len(answer.split())) for answer in answers],
     }
     values = {gate: columns[gate]() for gate in gates}
-    return [{gate: values[gate][at] for gate in gates} for at in range(len(prompts))]
+    return [{gate: values[gate][place] for gate in gates} for place in range(len(prompts))]
 
 
 def fired(thresholds: Mapping[str, float], readings: Readings) -> list[str]:
+    """The gates whose readings are past their thresholds."""
     return [gate for gate, level in thresholds.items() if _sign(gate) * readings[gate] < _sign(gate) * level]
 
 
@@ -68,10 +78,8 @@ def _sign(gate: str) -> int:
 
 def choose_gates(given: Gates | None, has_traffic: bool) -> Gates:
     """The gates that were asked for, or the usual. Without traffic, open thresholds are the paper's."""
-    gates = {
-        name.lower(): level
-        for name, level in (given or dict.fromkeys(USUAL_GATES if has_traffic else PAPER_THRESHOLDS)).items()
-    }
+    wanted = given or dict.fromkeys(USUAL_GATES if has_traffic else PAPER_THRESHOLDS)
+    gates = {name.lower(): level for name, level in wanted.items()}
     for name, level in gates.items():
         if name not in GATES:
             raise InputError(f"There is no gate {name!r}: choose from {', '.join(GATES)}.")
@@ -90,6 +98,7 @@ def _allowed(queries: int) -> int:
 
 
 def check_enough(gates: Gates, queries: int) -> None:
+    """Refuse too few benign queries to set the open thresholds."""
     wanted = sum(level is None for level in gates.values())
     if _allowed(queries) < wanted:
         least = next(size for size in count(queries) if _allowed(size) >= wanted)
@@ -100,9 +109,9 @@ def calibrated(gates: Gates, benign: Sequence[Readings]) -> dict[str, float]:
     """Set the open thresholds. The gates take turns to claim the most extreme query that is left."""
     check_enough(gates, len(benign))
     thresholds = {gate: level for gate, level in gates.items() if level is not None}
-    turns, left = [gate for gate in gates if gate not in thresholds], list(benign)
-    for turn in range(_allowed(len(benign)) if turns else 0):
-        gate = turns[turn % len(turns)]
-        left.sort(key=lambda readings: _sign(gate) * readings[gate])
-        thresholds[gate] = left.pop(0)[gate]
+    open_gates = [gate for gate in gates if gate not in thresholds]
+    unclaimed = list(benign)
+    for gate in islice(cycle(open_gates), _allowed(len(benign))):
+        unclaimed.sort(key=lambda readings: _sign(gate) * readings[gate])
+        thresholds[gate] = unclaimed.pop(0)[gate]
     return thresholds
