@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 import torch
 from support.fakes import MASTER_KEY, picture
-from support.tiny import FAMILIES
+from support.tiny import FAMILIES, MORE_FAMILIES
 
 import sif
 from sif.detection.watermark import Watermark
 from sif.inputs.photos import decode, load_photo, resized
 from sif.local.attention import use_blocked_attention
+from sif.local.memory import activation_bytes
 from sif.local.pixels import to_tensor
+from sif.local.preflight import check_source
 from sif.local.vlm import VLM
 from sif.methods import safd
 from sif.methods.base import Task
@@ -19,7 +21,7 @@ from sif.methods.sparse import search as sparse
 from sif.recipes.watermarks import DefaultRecipe, PaperRecipe
 from sif.store.sets import FingerprintSet
 
-pytestmark = pytest.mark.parametrize("family", FAMILIES)
+pytestmark = pytest.mark.parametrize("family", FAMILIES + [each for each in MORE_FAMILIES if "llama" not in each])
 
 PROMPTS = ["Describe this image in detail.", "What is it?"]
 ANSWERS = [[200, 310, 420, 530, 640], [700, 800, 900]]
@@ -33,8 +35,8 @@ def vlm(tiny, family):
 def stock_inputs(vlm, prompt, image):
     chat = [{"role": "user", "content": [{"type": "image", "image": image}, {"type": "text", "text": prompt}]}]
     return vlm.processor.apply_chat_template(
-        chat, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt"
-    ).to(vlm.device)
+        chat, add_generation_prompt=True, tokenize=True, return_dict=True, return_tensors="pt", **vlm.chat.settings
+    ).to(vlm.device, dtype=vlm.model.dtype)
 
 
 @pytest.mark.parametrize("blocked", [False, True], ids=["stock attention", "blocked attention"])
@@ -68,6 +70,24 @@ def test_pixels_equal_the_stock_processors_and_have_a_gradient(vlm, size):
     assert torch.equal(inputs.tensors["pixel_values"], stock_inputs(vlm, PROMPTS[0], image)["pixel_values"])
     (gradient,) = torch.autograd.grad(vlm.logits(inputs, vlm.pad(ANSWERS[:1])[0]).square().mean(), pixels)
     assert gradient.isfinite().all() and gradient.abs().max() > 0
+
+
+def test_gradient_checkpointing_keeps_less_and_gives_the_same_gradient(vlm):
+    pixels = to_tensor(picture(0)).requires_grad_()
+
+    def loss():
+        return vlm.logits(vlm.encode(PROMPTS[:1], [pixels]), vlm.pad(ANSWERS[:1])[0]).square().mean()
+
+    (plain,) = torch.autograd.grad(loss(), pixels)
+    kept = activation_bytes(vlm.model, loss)
+    assert vlm.save_memory() and not vlm.save_memory()
+    torch.testing.assert_close(torch.autograd.grad(loss(), pixels)[0], plain)
+    assert activation_bytes(vlm.model, loss) < 0.6 * kept
+
+
+def test_the_check_before_the_work_passes_and_the_tower_is_found(vlm, family):
+    assert check_source(vlm, family, picture(0), batch=2) == 2
+    assert not set(vlm.tower.modules()) & set(vlm.model.get_decoder().modules())
 
 
 def tasks(vlm, recipe):
@@ -113,7 +133,8 @@ def test_the_budget_holds_in_the_saved_file(tiny, vlm, family, photos, tmp_path)
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_rfo_shifts_every_layer_by_joint_norm_rho_and_raises_the_loss(vlm, dtype):
-    vlm.model.to(dtype)
+    for weight in vlm.model.parameters():
+        weight.data = weight.data.to(dtype)
     inputs = vlm.encode(PROMPTS, [to_tensor(picture(seed)).requires_grad_() for seed in range(2)])
     answers = vlm.pad(ANSWERS)[0]
 
@@ -122,7 +143,7 @@ def test_rfo_shifts_every_layer_by_joint_norm_rho_and_raises_the_loss(vlm, dtype
             vlm.logits(inputs, answers).float().mT, answers, reduction="none"
         ).mean(1)
 
-    layers = vlm.model.get_decoder().layers
+    layers = vlm.layers
     shifts = worst_shifts(vlm, loss, 0.5)
     assert list(shifts) == list(layers) and all(shift.flatten(1).norm(dim=1).min() > 0 for shift in shifts.values())
 
@@ -136,8 +157,8 @@ def test_rfo_shifts_every_layer_by_joint_norm_rho_and_raises_the_loss(vlm, dtype
             layer.register_forward_hook(lambda *call: seen.append(call[2].detach().float()))
         seen.clear()
         assert (loss() > plain).all()
-    applied = torch.stack(seen[1::2]) - torch.stack(seen[::2])  # (layers, batch, length, hidden)
+    applied = torch.cat(seen[1::2], 1) - torch.cat(seen[::2], 1)  # (batch, layers × length, hidden)
     torch.testing.assert_close(
-        applied, torch.stack(list(shifts.values())), atol=1e-5, rtol=0
+        applied, torch.cat(list(shifts.values()), 1), atol=1e-5, rtol=0
     )  # nothing is rounded away
-    torch.testing.assert_close(applied.square().sum((0, 2, 3)).sqrt(), applied.new_full((2,), 0.5), atol=1e-3, rtol=0)
+    torch.testing.assert_close(applied.square().sum((1, 2)).sqrt(), applied.new_full((2,), 0.5), atol=1e-3, rtol=0)

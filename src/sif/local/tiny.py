@@ -36,6 +36,7 @@ def _definition() -> str:
 
 
 def tokenizer(**named: str) -> Any:
+    """About 2,000 tokens, most of them made-up words. `named` gives special tokens a role, such as `image_token`."""
     backend = Tokenizer.from_str(_definition())
     return hf.PreTrainedTokenizerFast(
         tokenizer_object=backend, pad_token="<pad>", bos_token="<s>", eos_token="</s>", extra_special_tokens=named
@@ -43,6 +44,7 @@ def tokenizer(**named: str) -> Any:
 
 
 def template(image: str) -> str:
+    """A chat template that writes `image` for an image."""
     return (
         "{% for message in messages %}{{ message['role'] }}: {% for part in message['content'] %}"
         "{% if part['type'] == 'image' %}" + image + "{% else %}{{ part['text'] }}{% endif %}{% endfor %}\n"
@@ -51,6 +53,7 @@ def template(image: str) -> str:
 
 
 def text(**changes: Any) -> dict[str, Any]:
+    """The settings of a language model."""
     return {
         "vocab_size": len(tokenizer()) + 28,  # logits are often wider than the tokenizer
         "hidden_size": 48,
@@ -85,11 +88,15 @@ def llava(kind: str = "Llava", **grid: Any) -> tuple[Any, Any]:
 
 
 def save_random(config: Any, processor: Any, folder: Path) -> None:
+    """Save a model of this configuration, with weights from torch's random state."""
     model = hf.AutoModelForImageTextToText.from_config(config)
-    with torch.no_grad():  # at the stock scale the image barely moves the answer, and Gemma's projector is zero
-        for weight in model.parameters():
+    with torch.no_grad():  # at the stock scale the image barely moves the answer, and some gates and maps are zero
+        for name, weight in model.named_parameters():
             if weight.ndim > 1:
-                weight.normal_(std=1.5 * weight[0].numel() ** -0.5)
+                matrix = weight[0] if "experts" in name else weight
+                weight.normal_(std=1.5 * matrix[0].numel() ** -0.5)
+            elif name.endswith("gate"):
+                weight.fill_(1)
         model.get_output_embeddings().weight.mul_(2)
     save_checkpoint(model, processor, folder)
 

@@ -18,8 +18,8 @@ from sif.errors import InputError, first_line
 from sif.local.checkpoint import identify, load_checkpoint
 from sif.local.devices import describe, free_memory
 from sif.local.memory import activation_bytes, use_gradient_checkpointing
+from sif.local.modules import blocks, vision_tower
 from sif.local.modules import replaced as replaced
-from sif.local.modules import vision_tower
 from sif.local.pixels import to_bytes, to_tensor, trigger_size
 from sif.local.processors import image_settings, resolve_overrides, setting_names
 from sif.local.vocabulary import Vocabulary
@@ -57,6 +57,7 @@ class VLM(Vocabulary):
         super().__init__(model, processor)
         self.device: torch.device = model.device
         self.tower = vision_tower(model)
+        self.layers = list(blocks(model.get_decoder()))  # of the language model
         self.overrides = resolve_overrides(processor, overrides or {})
         self.checkpointing = False
         try:
