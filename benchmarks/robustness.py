@@ -17,7 +17,7 @@ import sif
 from sif.cli.main import keep_freed_memory
 from sif.commands.demo import CONTROL, ONE_TILE, SOURCE
 from sif.commands.stress import measure
-from sif.conditions.builder import BATCH
+from sif.conditions.models import BATCH
 from sif.detection.rates import wilson_interval
 from sif.inputs.photos import load_photo
 from sif.local.checkpoint import seeded

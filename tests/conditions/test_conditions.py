@@ -6,7 +6,8 @@ from support.fakes import Scripted
 from support.mock_server import serving
 
 from sif import Access, InputError
-from sif.conditions.alterations import Altered, Paraphrased, parse_alteration
+from sif.conditions.alterations import TABLE, Altered, parse_alteration
+from sif.conditions.paraphrase import Paraphrased
 from sif.conditions.parsing import parse_conditions
 from sif.detection.rates import wilson_interval
 from sif.inputs.photos import decode, encode
@@ -34,16 +35,32 @@ def test_geometry_and_blur():
     assert pixels("blur:2").std() < PIXELS.std() / 3
 
 
+def test_what_puts_an_image_off_the_models_grid():
+    assert np.array_equal(pixels("shift:3")[3:, 3:], PIXELS[:-3, :-3])
+    square = pixels("pad")
+    assert square.shape == (300, 300, 3) and np.array_equal(square[50:250], PIXELS) and not square[:50].any()
+    assert np.array_equal(pixels("nearest:2")[::2, ::2], PIXELS)
+    assert pixels("bilinear:2").shape == (400, 600, 3) and pixels("bilinear:2").std() < 0.8 * PIXELS.std()
+    assert np.array_equal(pixels("rotate:180"), PIXELS[::-1, ::-1])
+
+
+@pytest.mark.parametrize("name", TABLE)
+def test_each_alteration_is_repeatable_and_needs_no_image(name):
+    alter = parse_alteration(name)
+    assert alter(QUERY) == alter(QUERY) != QUERY
+    assert alter(Query(0, "Hello.", b"")).image == b""
+
+
 def test_noise_has_its_stated_size():
     assert np.std(pixels("gaussian:0.04") - PIXELS) == pytest.approx(0.04 * 255, rel=0.02)
     assert np.abs(pixels("uniform:0.04") - PIXELS).max() == 10
 
 
 def test_conditions_combine_around_an_endpoint():
-    (scenario,) = parse_conditions(["resize:60 + jpeg+sample:0.8:0.9+length:30+system:Be brief: 1+1."])
+    (condition,) = parse_conditions(["resize:60 + jpeg+sample:0.8:0.9+length:30+system:Be brief: 1+1."])
     with serving(None, lambda _: "Yes.") as server:
         responder = Endpoint(server.url, "m", Access())
-        for alter in reversed(scenario.alterations):
+        for alter in reversed(condition.alterations):
             responder = Altered(responder, alter)
         assert [reply.text for reply in responder.answer([QUERY])] == ["Yes."]
     (request,) = server.requests
@@ -62,14 +79,15 @@ def test_an_endpoint_paraphrases_each_sentence_and_sees_no_image():
 
 
 def test_sampling_stands_for_the_papers_ten_settings():
-    queries = [scenario.alterations[0](QUERY) for scenario in parse_conditions(["4bit+sampling"])]
+    queries = [condition.alterations[0](QUERY) for condition in parse_conditions(["4bit+sampling"])]
     assert {(query.temperature, query.top_p) for query in queries} == {
         (t, p) for t in (0.2, 0.4, 0.6, 0.8, 1) for p in (0.9, 1)
     }
 
 
 @pytest.mark.parametrize(
-    "condition", ["jpg", "jpeg:high", "jpeg:101", "crop:0.5", "sample:0", "prune:all", "4bit:2", "lora", "model:", ""]
+    "condition",
+    ["jpg", "jpeg:high", "jpeg:101", "crop:0.5", "sample:0", "prune:all", "4bit:2", "lora", "model:", "pad:1", ""],
 )
 def test_a_bad_condition_is_refused(condition):
     with pytest.raises(InputError):

@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from sif.conditions.alterations import PARAPHRASE_PROMPT
 from sif.conditions.builder import ConditionBuilder, open_suspect
+from sif.conditions.paraphrase import PARAPHRASE_PROMPT
 from sif.conditions.parsing import parse_conditions
 from sif.detection.detector import Detector
 from sif.detection.rates import wilson_interval

@@ -28,7 +28,7 @@ def load_metrics(reference: StrPath, overrides: Mapping[str, Any] | None, meanin
     from sif.local.vlm import VLM
     from sif.sda.metrics import LocalMetrics
 
-    return LocalMetrics(VLM.load(os.fspath(reference), overrides, known_only=True), os.fspath(meaning))
+    return LocalMetrics(VLM.load(os.fspath(reference), overrides), os.fspath(meaning))
 
 
 class Attack:

@@ -6,7 +6,8 @@ from typing import Any
 
 import torch
 
-from sif.local.checkpoint import best_device, loading
+from sif.local.devices import best_device
+from sif.local.failures import loading
 from sif.local.vlm import VLM
 
 MAX_TOKENS = 512
@@ -21,8 +22,6 @@ class LocalMetrics:
         self.reference = reference
         self.meaning = meaning
         self.perplexity = lru_cache(1024)(self._perplexity)
-        start = reference.processor.tokenizer.bos_token_id
-        self.start = [start] if reference.processor.tokenizer("a").input_ids[0] == start else []
 
     @cached_property
     def sentences(self) -> Any:
@@ -39,7 +38,7 @@ class LocalMetrics:
     @torch.no_grad()
     def _perplexity(self, text: str) -> float:
         """Of the bare text under the reference's language model: no template, and no image."""
-        ids = [*self.start, *self.reference.tokenize_answer(text)]
+        ids = [*self.reference.start_tokens, *self.reference.tokenize_answer(text)]
         tokens = self.reference.pad([ids[:MAX_TOKENS]])[0]
         if tokens.shape[1] < 2:
             return TOO_SHORT
