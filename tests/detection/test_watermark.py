@@ -10,7 +10,7 @@ from scipy.stats import binom
 from support.fakes import MASTER_KEY, WORDS, answer, word_tokenizer
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from sif.detection.watermark import Watermark, binomial_tail, is_hit, score_answers, trigger_key, visible_text
+from sif.detection.watermark import Watermark, binomial_tail, is_hit, score_answers, trigger_key
 from sif.reporting.text import marked_pieces
 
 TOKENIZER = word_tokenizer()
@@ -60,9 +60,9 @@ def test_the_binomial_tail_is_scipys(trials, share, rate):
 
 
 def test_repeats_count_once_in_the_rule_and_each_time_in_the_papers_z():
-    scored = score(" ".join([answer(MARK, 1, 1)] * 200))
+    scored = score(" ".join([answer(MARK, 1, 1)] * 150))
     assert (scored.green, scored.distinct, scored.hit, scored.usable) == (1, 1, False, False)
-    assert scored.z == pytest.approx((200 - 8) / math.sqrt(200 * 0.04 * 0.96))
+    assert scored.z == pytest.approx((150 - 6) / math.sqrt(150 * 0.04 * 0.96))
 
 
 def test_uncounted_tokens_are_neither_green_nor_red():
@@ -89,18 +89,12 @@ def test_a_special_token_added_later_changes_no_colour():
     assert mark.green_among(range(100)) == mark.green_among(range(128)) & set(range(100))
 
 
-@pytest.mark.parametrize(
-    ("raw", "visible"),
-    [
-        ("<think>why</think>\n\nA cat.", "A cat."),
-        ("why</think>A cat.", "A cat."),
-        ("<think>cut short by the limit", ""),
-        ("A <think>a</think>cat<think>b</think>.", "A cat."),
-        ("A\r\ncat. ", "A\ncat."),
-    ],
-)
-def test_only_visible_text_is_scored(raw, visible):
-    assert visible_text(raw) == visible
+def test_only_the_first_160_tokens_are_scored():
+    start = answer(MARK, 7, 40)
+    filler = " ".join(["."] * 120)
+    long = score(f"{start} {filler} {answer(MARK, 0, 800, seed=1) * 20}")
+    assert (long.green, long.distinct, long.hit) == (7, 40, True)
+    assert score(f"{start} {filler[2:]} {answer(MARK, 0, 800, seed=1)}").distinct == 41
 
 
 def test_marked_pieces_spell_the_answer_and_mark_its_green_words():

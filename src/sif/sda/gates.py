@@ -8,7 +8,8 @@ from itertools import count, cycle, islice
 from pathlib import Path
 from typing import Protocol
 
-from sif.detection.watermark import binomial_tail, visible_text
+from sif.detection.text import visible_text
+from sif.detection.watermark import binomial_tail
 from sif.errors import InputError
 
 GATES = ("perplexity", "overlap", "meaning", "length")

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Literal
 from urllib.parse import urlsplit
 
-from sif.detection.watermark import visible_text
+from sif.detection.text import visible_text
 from sif.errors import InputError, SifError
 from sif.responders.api.access import Access
 from sif.responders.api.client import Endpoint

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from sif.detection.watermark import visible_text
+from sif.detection.text import visible_text
 from sif.errors import InputError, SifError
 from sif.network import MAX_REPLY_BYTES, Response
 from sif.responders.api.wire import (
