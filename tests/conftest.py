@@ -15,6 +15,14 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.fixture(scope="session", autouse=True)
+def fixed_salt():
+    """So that a master key fixes a set's green lists, and tests are seeded."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("sif.store.sets.new_salt", lambda: "0" * 64)
+        yield
+
+
 @pytest.fixture
 def fingerprints(tmp_path):
     return fake_set(tmp_path / "set")
@@ -35,7 +43,16 @@ def tiny(tmp_path_factory):
     """The folder of a tiny model, by family and seed."""
     from support.tiny import save_tiny
 
-    return cache(lambda family="llava", seed=0: save_tiny(family, tmp_path_factory.mktemp(family), seed))
+    text_only = tmp_path_factory.mktemp("text-only")
+    (text_only / "config.json").write_text('{"model_type": "llama"}')
+
+    @cache
+    def folder_of(family="llava", seed=0):
+        folder = save_tiny(family, tmp_path_factory.mktemp(family), seed)
+        Path(folder, "README.md").write_text(f"---\nbase_model: {text_only}\n---\n")  # so it has no base
+        return folder
+
+    return folder_of
 
 
 @pytest.fixture(scope="session")

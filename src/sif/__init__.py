@@ -17,15 +17,20 @@ if TYPE_CHECKING:
     from sif.commands.make import make
     from sif.commands.modify import modify
     from sif.commands.report import report
+    from sif.commands.retire import retire
     from sif.commands.seal import seal
     from sif.commands.stress import stress
     from sif.commands.verify import verify
     from sif.responders.api.access import Access
+    from sif.responders.base import Query, Reply, Responder
     from sif.studies.bench import bench
 
 __all__ = [
     "Access",
     "InputError",
+    "Query",
+    "Reply",
+    "Responder",
     "SifError",
     "audit",
     "bench",
@@ -36,14 +41,24 @@ __all__ = [
     "make",
     "modify",
     "report",
+    "retire",
     "seal",
     "stress",
     "verify",
 ]
 
+# Where each name is that is not a command's function in `commands/`.
+_HOMES = {
+    "Access": "responders.api.access",
+    "Query": "responders.base",
+    "Reply": "responders.base",
+    "Responder": "responders.base",
+    "bench": "studies.bench",
+}
+
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'sif' has no attribute {name!r}")
-    homes = {"Access": "responders.api.access", "bench": "studies.bench"}
-    return getattr(import_module(f"sif.{homes.get(name, f'commands.{name}')}"), name)
+    home = _HOMES.get(name, f"commands.{name}")
+    return getattr(import_module(f"sif.{home}"), name)

@@ -77,8 +77,11 @@ def test_a_changed_or_missing_file_is_detected(fingerprints, tmp_path, cli, name
     ("change", "problem"),
     [
         (lambda evidence: evidence["triggers"][2]["uncounted"].pop(), "Trigger 0002"),
-        (lambda evidence: evidence["controls"][0]["answers"].reverse(), "sealed control"),
+        (lambda evidence: evidence["controls"][0]["answers"].__setitem__(3, "Other words."), "sealed control"),
         (lambda evidence: evidence["controls"][0]["unopened"].pop(), "sealed control"),
+        (lambda evidence: evidence["controls"][0]["who"].update(name="famous/model"), "another name"),
+        (lambda evidence: evidence["controls"][0]["who"].update(revision="f" * 40), "another name"),
+        (lambda evidence: evidence.update(base=None), "base"),
         (lambda evidence: evidence["rule"].update(gamma=0.0400001), "settings"),
         (lambda evidence: evidence["seals"][0].update(date="2020-01-01T00:00:00Z"), "published digest"),
     ],
@@ -110,7 +113,7 @@ def test_later_triggers_and_controls_leave_a_seal_valid_and_never_lower_pi0(tmp_
         calibrate_with(fingerprints, answers(fingerprints, "m" * 32), name)
     assert run_with(fingerprints, "H" * 32, tmp_path / "run").pi0 == 0.5
     audit = sif.audit(tmp_path / "run", seal=sealed.digest)
-    assert (audit.verdict, audit.problems, audit.seal.triggers) == ("derived", [], 8)
+    assert (audit.verdict, audit.problems, audit.seal.triggers) == ("inconclusive", [], 8)
     assert "covers 8 of the 32" in audit.notes[0] and "inconclusive" in audit.notes[0]
 
 

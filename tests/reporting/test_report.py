@@ -8,7 +8,7 @@ import pytest
 from support.fakes import answers, run_with
 
 import sif
-from sif.reporting.report import odds
+from sif.reporting.pages import odds
 
 HOSTILE = '</blockquote><script>document.title="owned"</script><img src=x onerror=alert(1)>{{ 7*7 }}\x1b[2J\u202e'
 
@@ -27,7 +27,7 @@ def test_the_page_tells_the_story_and_keeps_the_secrets(fingerprints, page):
         words in html
         for words in ("Verdict: derived", "12 of 13", "not legal proof", "org/control", "sif audit", "unsealed")
     )
-    assert html.count("<mark>") == 12 * 7 + 1 + 1 and html.count("<polyline") == 3
+    assert html.count("<mark>") == (12 * 7 + 1) + 13 * 7 + 13 + 1 and html.count("<polyline") == 3
     assert not re.search(r"<img|<script|<link|https?://|\x1b|\u202e", html)
     assert not any(trigger.key in html for trigger in fingerprints.detector().evidence.triggers)
 
@@ -61,8 +61,8 @@ def test_chromium_shows_a_suspects_markup_as_text_and_prints_the_page(page, tmp_
     command += ["--no-sandbox"] if os.geteuid() == 0 else []
     dom = subprocess.run([*command, "--dump-dom", page.as_uri()], capture_output=True, text=True, check=True).stdout
     assert "<title>Model fingerprint report: derived</title>" in dom and "&lt;script&gt;" in dom and "{{ 7*7 }}" in dom
-    assert dom.count("<blockquote>") == 13 and "<script" not in dom
+    assert dom.count('<blockquote class="answer">') == 13 and "<script" not in dom
     subprocess.run(
         [*command, f"--print-to-pdf={tmp_path / 'page.pdf'}", page.as_uri()], capture_output=True, check=True
     )
-    assert 2 <= len(re.findall(rb"/Type /Page\b", (tmp_path / "page.pdf").read_bytes())) <= 6
+    assert 2 <= len(re.findall(rb"/Type /Page\b", (tmp_path / "page.pdf").read_bytes())) <= 8

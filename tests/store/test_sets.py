@@ -47,7 +47,7 @@ def test_a_damaged_set_is_refused_in_one_line_that_names_the_file(fingerprints, 
 
 
 def test_a_set_from_a_newer_version_is_refused(fingerprints, cli):
-    edit(fingerprints.folder / "manifest.json", lambda fields: fields.update(format=3, novelty=1))
+    edit(fingerprints.folder / "manifest.json", lambda fields: fields.update(format=4, novelty=1))
     assert cli("seal", fingerprints.folder).refused("newer", "upgrade")
 
 

@@ -17,6 +17,7 @@ from sif.progress import silent
 from sif.responders.base import Reply
 from sif.store.sets import FingerprintSet, Making, Trigger
 from sif.verification.controls import add_control
+from sif.verification.suspect import Suspect
 
 WORDS = ["".join(letters) for letters in product("bdfgklmnprst", "aeiou", "bdfgklmnprst", "aeiou")]
 MASTER_KEY = bytes(range(32))
@@ -41,8 +42,8 @@ def save_photos(folder, count, first=0):
     return folder
 
 
-def answer(watermark, green, length=30, seed=0):
-    """`length` distinct counted words, of which `green` are green."""
+def answer(watermark, green, length=30, seed=0, on_topic=True):
+    """`length` distinct counted words, of which `green` are green, and a few of the plain photo's, none green."""
     tokens = [
         token
         for token in random.Random(f"{watermark.key} {seed}").sample(range(len(WORDS)), 900)
@@ -52,7 +53,8 @@ def answer(watermark, green, length=30, seed=0):
     chosen = [token for token in tokens if token in greens][:green] + [
         token for token in tokens if token not in greens
     ][: length - green]
-    return " ".join(WORDS[token] for token in sorted(chosen))
+    plain = sorted(watermark.uncounted - watermark.green_among(watermark.uncounted))[::8] if on_topic else []
+    return " ".join(WORDS[token] for token in sorted(chosen + plain))
 
 
 def answers(fingerprints, pattern, seed=0, **options):
@@ -86,15 +88,20 @@ def add_triggers(fingerprints, count, green=7, uncounted=None, image=None, lengt
         fingerprints.add(trigger, png)
 
 
+def model_named(name):
+    return Identity(kind="model", name=name, weights=sha256(name.encode()))
+
+
 def calibrate_with(fingerprints, texts, name="org/control"):
-    return add_control(fingerprints, Identity(kind="model", name=name), Scripted(texts), silent)
+    return add_control(fingerprints, Suspect(model_named(name), Scripted(texts)), silent)
 
 
-def fake_set(folder, count=16, control="m", **options):
+def fake_set(folder, count=16, control="m", base="none", **options):
     """A set whose control answers in the pattern `control`, its last letter repeated."""
     definition = word_tokenizer().to_str().encode()
     source = Identity(kind="model", name="org/source", weights=sha256(b"weights"))
-    making = Making(source=source, recipe="default", settings={}, seed=0, prompts=["Describe this.", "What is this?"])
+    prompts = ["Describe this.", "What is this?"]
+    making = Making(source=source, recipe="default", settings={}, seed=0, prompts=prompts, base=base)
     rule = Rule(gamma=0.04, counts="words", tokenizer=sha256(definition))
     fingerprints = FingerprintSet.create(folder, making, rule, definition, MASTER_KEY)
     add_triggers(fingerprints, count, **options)
@@ -103,9 +110,9 @@ def fake_set(folder, count=16, control="m", **options):
     return fingerprints
 
 
-def run_with(fingerprints, texts, out):
+def run_with(fingerprints, texts, out, **options):
     """Verify from a pattern, or from a list of answers."""
     texts = answers(fingerprints, texts) if isinstance(texts, str) else texts
     sheet = out.with_name("answers.jsonl")
     sheet.write_text("\n".join(json.dumps({"id": at, "answer": text}) for at, text in enumerate(texts)))
-    return sif.verify(fingerprints.folder, answers=sheet, out=out)
+    return sif.verify(fingerprints.folder, answers=sheet, out=out, **options)

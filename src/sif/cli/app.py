@@ -2,7 +2,21 @@
 
 import typer
 
-from sif.cli.commands import audit, bench, calibrate, demo, export, guard, make, modify, report, seal, stress, verify
+from sif.cli.commands import (
+    audit,
+    bench,
+    calibrate,
+    demo,
+    export,
+    guard,
+    make,
+    modify,
+    report,
+    retire,
+    seal,
+    stress,
+    verify,
+)
 
 app = typer.Typer(
     help="Tell whether a service runs a copy of your open-weights vision-language model.",
@@ -15,6 +29,7 @@ app = typer.Typer(
 app.command()(demo.demo)
 app.command()(make.make)
 app.command()(calibrate.calibrate)
+app.command()(retire.retire)
 app.command()(verify.verify)
 app.command()(export.export)
 app.command()(seal.seal)

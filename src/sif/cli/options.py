@@ -12,11 +12,15 @@ from sif.responders.api.access import Access
 ALPHA = 1e-4  # repeated here so that --help imports nothing heavy; a test holds the two together
 
 Set = Annotated[Path, Argument(metavar="SET", help="A folder that `sif make` wrote.")]
+SetOrRun = Annotated[Path, Argument(metavar="SET|RUN", help="A folder that `sif make` or `sif verify` wrote.")]
 Run = Annotated[Path, Argument(metavar="RUN", help="A folder that `sif verify` wrote.")]
 LocalModel = Annotated[str, Argument(metavar="MODEL", help="A hub id or a folder.")]
 Seed = Annotated[int, Option(metavar="N", help="Fixes the randomness.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object and nothing else.")]
 Alpha = Annotated[float, Option(metavar="A", help="The accepted chance of a false `derived`.")]
+All = Annotated[bool, Option("--all", help="Ask every trigger, even once the verdict is settled.")]
+LongAnswers = Annotated[bool, Option("--long-answers", help="Ask a terse or foreign suspect for detail, in English.")]
+PublishedSeal = Annotated[str | None, Option(metavar="DIGEST", help="The digest that the owner published.")]
 Processor = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Override a local model's image setting.")]
 
 Model = Annotated[str | None, Option(metavar="NAME", help="The model's name at the server.")]

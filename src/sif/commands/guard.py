@@ -4,7 +4,7 @@ import ipaddress
 import logging
 import os
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,7 +15,7 @@ from sif.responders.api.access import Access
 from sif.sda.attack import MEANING, REFERENCE, Attack, load_metrics
 from sif.sda.gates import Gates
 from sif.sda.guarded import BATCH, Guarded
-from sif.verification.asking import is_url, open_responder
+from sif.verification.suspect import SuspectOptions, is_url, open_suspect
 
 log = logging.getLogger(__name__)
 
@@ -45,11 +45,12 @@ def guard(
     attack, remote = Attack(gates, traffic), is_url(os.fspath(upstream))
     from sif.sda.proxy import listen, serving
 
-    with listen(host, port) as listener:
+    with listen(host, port) as listener, ExitStack() as held:
         address, port = listener.getsockname()[:2]
         if not ipaddress.ip_address(address).is_loopback:
             log.warning("The guard asks for no key: anyone who can reach %s can use the upstream.", host)
-        _, inner = open_responder(upstream, model, None if remote else processor, access, batch=BATCH)
+        options = SuspectOptions(model, None if remote else processor, access, batch=BATCH)
+        inner = held.enter_context(open_suspect(upstream, options)).responder
         name = os.fspath(reference or REFERENCE)
         overrides = processor if remote else overrides_for(name, os.fspath(upstream), processor or {})
         metrics = load_metrics(name, overrides, meaning or MEANING)

@@ -6,6 +6,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from sif.detection.records import Identity
 from sif.digests import sha256
 from sif.errors import InputError, require_extra
 from sif.files import StrPath, locked
@@ -17,10 +18,11 @@ from sif.making.summary import Made, summarise
 from sif.progress import Progress, silent
 from sif.recipes import build_recipe
 from sif.recipes.baselines import Instruction, ProFLingo
+from sif.recipes.watermarks import WatermarkRecipe
 from sif.store.keys import read_key
 from sif.store.sets import MANIFEST, MAX_TRIGGERS, FingerprintSet, Trigger, matching_key
-from sif.verification.asking import is_url, open_responder
-from sif.verification.controls import add_control
+from sif.verification.controls import add_control, refuse_source
+from sif.verification.suspect import SuspectOptions, is_url, open_suspect
 
 DEFAULT_COUNT = 200
 BATCH = 8
@@ -39,6 +41,8 @@ def make(
     prompts: StrPath | None = None,
     pairs: StrPath | None = None,
     min_tokens: int | None = None,
+    base: StrPath | None = None,
+    against: Sequence[StrPath] = (),
     controls: Sequence[StrPath] = (),
     settings: Mapping[str, Any] | None = None,
     processor: Mapping[str, Any] | None = None,
@@ -50,16 +54,18 @@ def make(
 ) -> Made:
     """Turn photos into triggers for `model`, by default one for each usable photo, up to 200.
 
+    `base` is the model that it was tuned from, or "none"; by default its card or its adapter's settings say.
     For a set that exists, what is not given is taken from the set, and what is given must agree with it.
     """
     require_extra("local", "sif make")
     folder, model, config = Path(out), os.fspath(model), ExecutorConfig(batch, workers, ray, gpus)
-    control_names = [os.fspath(name) for name in ([controls] if isinstance(controls, str | os.PathLike) else controls)]
+    control_names = _names(controls)
+    base_name = None if base is None else os.fspath(base)
     options = {"steps": steps, "min_tokens": min_tokens, "pairs": None if pairs is None else read_pairs(Path(pairs))}
     given = dict(settings or {}) | {name: value for name, value in options.items() if value is not None}
     if not 1 <= (DEFAULT_COUNT if count is None else count) <= MAX_TRIGGERS:
         raise InputError(f"--count must be from 1 to {MAX_TRIGGERS:,}.")
-    if any(map(is_url, [model, *control_names])):
+    if any(map(is_url, [model, base_name or "", *_names(against), *control_names])):
         raise InputError("sif make needs local models: add a control that is a server with `sif calibrate`.")
     master_key = None if key is None else read_key(Path(key))
     pool = None if prompts is None else read_prompts(Path(prompts))
@@ -79,7 +85,20 @@ def make(
         else:
             usable, wanted = _unused_photos(photos, triggers, making.seed, count)
 
-        with open_set(folder, stored, making, processor, master_key, control_names, config) as (fingerprints, executor):
+        from sif.local.preflight import check_can_answer
+        from sif.local.processors import overrides_for
+        from sif.making.relatives import refuse_relative_as_control, with_relatives, with_stored_relatives
+
+        if begun:
+            making = with_stored_relatives(making, begun, base_name, _names(against))
+        elif isinstance(chosen, WatermarkRecipe):  # a baseline accuses no one
+            making = with_relatives(making, base_name, _names(against), processor)
+        overrides = processor or (begun.made_for.settings if begun else None)
+        for name in control_names:  # a wrong name should not wait for the triggers
+            refuse_source(making.source, Identity(kind="model", name=name))
+            refuse_relative_as_control(making, check_can_answer(name, overrides_for(name, model, overrides)))
+
+        with open_set(folder, stored, making, processor, master_key, config) as (fingerprints, executor):
             from sif.making.pipeline import grow
             from sif.making.specs import orders_for
 
@@ -87,10 +106,15 @@ def make(
                 orders, total = orders_for(executor, fingerprints, chosen, usable, wanted, count or 1, progress)
                 grow(executor, fingerprints, chosen, orders, total, progress)
         del executor  # a control needs the memory
-        for name in control_names:
-            overrides = fingerprints.manifest.making.source.settings
-            add_control(fingerprints, *open_responder(name, None, overrides, None, known_only=True), progress)
+        for name in [*(relative.name for relative in making.relatives), *control_names]:
+            options = SuspectOptions(processor=overrides_for(name, model, fingerprints.made_for.settings))
+            with open_suspect(name, options) as control:
+                add_control(fingerprints, control, progress)
         return summarise(fingerprints)
+
+
+def _names(models: Sequence[StrPath]) -> list[str]:
+    return [os.fspath(name) for name in ([models] if isinstance(models, str | os.PathLike) else models)]
 
 
 def _text_triggers(recipe: Instruction | ProFLingo, count: int | None, config: ExecutorConfig) -> int:

@@ -131,16 +131,16 @@ def measure(
             texts[reply.index].append(reply.text or "")
     rounds = [detector.score(answers) for answers in zip(*texts, strict=True)]
     hits, answers = sum(score.hit for scores in rounds for score in scores), len(rounds) * len(indices)
-    tally = detector.tally(ALPHA)
-    queries = next((asked for asked, score in enumerate(rounds[0], 1) if tally.extend([score]).derived), len(indices))
+    queries = len(list(detector.until_settled(rounds[0], ALPHA)))
+    verdict = detector.decide(rounds[0], ALPHA)
     return Survival(
         condition=name,
         hits=hits,
         answers=answers,
         hit_rate=hits / answers,
         interval=wilson_interval(hits, answers),
-        fmr=detector.fmr(rounds[0]),
-        verdict=detector.decide(rounds[0], ALPHA).verdict,
+        fmr=verdict.fmr,
+        verdict=verdict.verdict,
         queries=queries,
         texts=texts,
     )

@@ -2,31 +2,29 @@
 
 import logging
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from sif.detection.records import Identity
-from sif.detection.verdict import ALPHA, Verdict, check_alpha, trigger_id
-from sif.digests import canonical, sha256
-from sif.errors import InputError, SifError
+from sif.detection.verdict import ALPHA, Verdict, check_alpha
+from sif.errors import InputError
 from sif.files import StrPath
 from sif.progress import Progress, silent
 from sif.responders.api.access import Access
-from sif.responders.base import Responder
-from sif.responders.sheet import Sheet
-from sif.store import runs
-from sif.store.seen import Seen
-from sif.store.sets import FingerprintSet
-from sif.verification.asking import open_responder, question
-from sif.verification.run_folder import check_out, held_transcript
+from sif.store.runs import open_set_or_run
+from sif.store.triggers import TriggerStore
+from sif.verification.run_folder import check_out
+from sif.verification.suspect import LONG_ANSWERS, Answerer, Suspect, SuspectOptions, filled_sheet, open_suspect
+from sif.verification.testing import Examiner
 
 log = logging.getLogger(__name__)
 
 
 def verify(
     set: StrPath,
-    suspect: StrPath | None = None,
+    suspect: Answerer | None = None,
     *,
     answers: StrPath | None = None,
     model: str | None = None,
@@ -37,88 +35,52 @@ def verify(
     access: Access | None = None,
     cover: StrPath | None = None,
     cover_ratio: float = 1,
+    long_answers: bool = False,
     progress: Progress = silent,
 ) -> Verdict:
-    """Decide whether `suspect` (a model or a URL), or the sheet `answers`, derives from the set's source.
+    """Decide whether `suspect`, or the sheet `answers`, derives from the source of `set`, which may also be a run.
 
-    Asking stops at `derived` unless `all`. The run is stored in `out`, or else in the set; an unfinished one resumes.
+    A suspect is a model, a URL, a function from a `Query` to its answer, or a `Responder`. Asking stops once the
+    verdict is settled, unless `all`. The run is stored in `out`, or else in the set; an unfinished one resumes.
     """
     check_alpha(alpha)
-    fingerprints = FingerprintSet.open(set)
-    detector = fingerprints.detector()
-    if out is not None:
-        check_out(Path(out))
-    who, responder = _responder(fingerprints, suspect, answers, model, processor, access)
-    if cover is not None:
-        responder = _covered(fingerprints, who, responder, Path(cover), cover_ratio)
-    tally, scores = detector.tally(alpha), []
-    if who.kind != "sheet" and detector.has_bound and not tally.controlled:
-        log.warning(
-            "No usable control has answered this set, so the verdict cannot be `derived`: run `sif calibrate` first."
-        )
-
-    seen = Seen(fingerprints.folder, who)
-    with held_transcript(fingerprints, who, out, seen) as transcript:
-
-        def on_asking(asked: int) -> None:
-            if transcript.answers and who.kind != "sheet":  # a request that met a wrong setting was no test
-                seen.shown(asked)
-
-        texts = question(fingerprints, responder, transcript, on_asking)
-        with closing(texts):
-            for index, text in enumerate(texts):
-                scores += detector.score([text], index)
-                tally.add(scores[-1])
-                progress("Asking", index + 1, len(fingerprints.triggers))
-                if tally.derived and not all and who.kind != "sheet":
-                    break
-        if not transcript.answers:
-            raise SifError("The suspect answered no trigger: run the same command again to retry.")
-        del scores[max(transcript.answers) + 1 :]
-        seen.shown(len(scores))
-        if blank := [trigger_id(index) for index in range(len(scores)) if index not in transcript.answers]:
-            log.warning(
-                "%d triggers before the last answer are unanswered, and count as misses: %s.", len(blank), _some(blank)
-            )
-        if who.kind == "sheet" and (left := len(fingerprints.triggers) - len(scores)):
-            log.warning("The last %d triggers have no answer, and count as not asked yet.", left)
-        verdict = detector.decide(scores, alpha)
-        runs.finish(transcript, fingerprints, detector, verdict)
-    return verdict.model_copy(update={"run": str(transcript.folder)})
+    store = open_set_or_run(set)
+    examiner = Examiner(store, store.detector(), alpha, ask_all=all)
+    check_out(store, out)
+    with _opened(store, suspect, answers, SuspectOptions(model, processor, access, store.route_key)) as opened:
+        if long_answers:
+            opened = opened.with_suffix(LONG_ANSWERS)
+        if cover is not None:
+            opened = _covered(store, opened, Path(cover), cover_ratio)
+        if opened.who.weights is None and opened.answered is None:  # asking spends triggers
+            examiner.warn_of_limits()
+        verdict = examiner.test(opened, out, progress)
+    if opened.who.weights and verdict.verdict != "derived":
+        _suggest_more(store.made_for, opened.who)
+    return verdict
 
 
-def _some(ids: list[str]) -> str:
-    return ", ".join(ids[:10]) + (", …" if ids[10:] else "")
-
-
-def _responder(
-    fingerprints: FingerprintSet,
-    suspect: StrPath | None,
-    answers: StrPath | None,
-    model: str | None,
-    processor: Mapping[str, Any] | None,
-    access: Access | None,
-) -> tuple[Identity, Responder]:
+def _opened(
+    store: TriggerStore, suspect: Answerer | None, answers: StrPath | None, options: SuspectOptions
+) -> AbstractContextManager[Suspect]:
     if suspect is not None and answers is None:
-        who, responder = open_responder(suspect, model, processor, access)
-        if who.kind == "model" and not processor and (made_with := fingerprints.manifest.making.source.settings):
-            log.info(
-                "The set was made with processor settings %s; the suspect runs with those it ships with.", made_with
-            )
-        return who, responder
-    if answers is None or suspect is not None:
-        raise InputError("Name either a suspect to ask, or a filled sheet with --answers.")
-    sheet = Sheet.read(Path(answers), fingerprints.triggers)
-    digest = sha256(canonical(sheet.answers))  # an edited sheet never resumes the run of the old one
-    return Identity(kind="sheet", name=Path(answers).name, model=model, settings={"answers": digest}), sheet
+        return open_suspect(suspect, options)
+    if answers is not None and suspect is None:
+        return nullcontext(filled_sheet(Path(answers), store.triggers, options.model))
+    raise InputError("Name either a suspect to ask, or a filled sheet with --answers.")
 
 
-def _covered(
-    fingerprints: FingerprintSet, who: Identity, responder: Responder, photos: Path, ratio: float
-) -> Responder:
+def _covered(store: TriggerStore, suspect: Suspect, photos: Path, ratio: float) -> Suspect:
     from sif.responders.cover import Covered
 
-    if who.kind == "sheet":
+    if suspect.answered:
         raise InputError("--cover needs a suspect to ask: a sheet has its answers already.")
-    own = {trigger.photo_digest for trigger in fingerprints.triggers}
-    return Covered(responder, photos, ratio, fingerprints.manifest.making.prompts, own)
+    prompts = [trigger.prompt + suspect.who.suffix for trigger in store.triggers]
+    images = [store.image_path(trigger.index) for trigger in store.triggers]
+    return replace(suspect, responder=Covered(suspect.responder, photos, ratio, prompts, store.photo_digests, images))
+
+
+def _suggest_more(source: Identity, suspect: Identity) -> None:
+    if source.settings and not suspect.settings:
+        log.info("The set was made with processor settings %s; the suspect ran with its own.", source.settings)
+    log.info("Its weights are a second line of evidence: sif compare %s %s", source.name, suspect.name)

@@ -13,7 +13,7 @@ from sif.progress import Progress, silent
 from sif.responders.api.access import Access
 from sif.responders.base import Responder
 from sif.sda.attack import MEANING, Attack, load_metrics
-from sif.verification.asking import is_url
+from sif.verification.suspect import is_url
 
 if TYPE_CHECKING:
     from sif.sda.metrics import LocalMetrics

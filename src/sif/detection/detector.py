@@ -1,123 +1,72 @@
-"""The evidence with its tokenizer: everything that turns answers into a verdict."""
+"""What turns answers into a verdict, for a watermark and for a baseline alike."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
 
 from tokenizers import Tokenizer
 
-from sif.detection.records import Control, Evidence, Mark, Rule
-from sif.detection.verdict import (
-    SequentialTest,
-    TriggerResult,
-    Verdict,
-    above_controls,
-    control_counts,
-    doubts,
-    innocent_rate,
-    trigger_id,
-)
-from sif.detection.watermark import Score, Watermark, score_answers
+from sif.detection.records import Evidence, Identity, MarkedControl, Rule
+from sif.detection.target_detector import TargetDetector
+from sif.detection.text import visible_text
+from sif.detection.verdict import RULE_VERSION, TriggerResult, Verdict
+from sif.detection.version_1 import Version1Detector, version_1_text
+from sif.detection.watermark import Score
+from sif.detection.watermark_detector import WatermarkDetector
 from sif.errors import InputError
 
 
-@dataclass(frozen=True)
-class Detector:
-    evidence: Evidence
-    tokenizer: Tokenizer
+class Detector(Protocol):
+    """The owner's evidence with its tokenizer. Every method is a pure function of those and its arguments."""
 
     @property
-    def has_bound(self) -> bool:
-        return isinstance(self.evidence.rule, Rule)
+    def evidence(self) -> Evidence: ...
 
     @property
-    def rule(self) -> Rule:
-        if not isinstance(self.evidence.rule, Rule):
-            raise InputError("A baseline gives no verdict to seal: use a set of the default recipe.")
-        return self.evidence.rule
+    def tokenizer(self) -> Tokenizer: ...
 
-    @cached_property
-    def watermarks(self) -> list[Watermark]:
-        return [trigger.watermark(self.rule) for trigger in self.evidence.triggers]
+    @property
+    def pi0(self) -> float:
+        """The hit rate that is allowed to an innocent model."""
+
+    @property
+    def source_scores(self) -> list[Score]:
+        """Of the source's stored answers."""
+
+    @property
+    def marked_controls(self) -> list[MarkedControl]:
+        """The evidence's controls, in order, with what each answer came to."""
 
     def score(self, answers: Sequence[str], first: int = 0) -> list[Score]:
         """Scores of answers to consecutive triggers. An unanswered trigger is an empty answer, and so a miss."""
-        return score_answers(self.tokenizer, self.watermarks[first : first + len(answers)], answers)
-
-    @cached_property
-    def source_scores(self) -> list[Score]:
-        return self.score([trigger.source_answer for trigger in self.evidence.triggers])
-
-    @cached_property
-    def control_scores(self) -> list[list[Score]]:
-        return [self.score(control.answers) for control in self.evidence.controls]
-
-    @cached_property
-    def control_marks(self) -> list[list[Mark]]:
-        return [
-            [
-                Mark(commitment=trigger.commit_to(answer), hit=score.hit, usable=score.usable)
-                for trigger, answer, score in zip(self.evidence.triggers, control.answers, scores, strict=False)
-            ]
-            + control.unopened
-            for control, scores in zip(self.evidence.controls, self.control_scores, strict=True)
-        ]
-
-    @cached_property
-    def counting_controls(self) -> list[list[Score]]:
-        pairs = zip(self.control_scores, self.control_marks, strict=True)
-        return [scores for scores, marks in pairs if control_counts(marks)]
-
-    @cached_property
-    def pi0(self) -> float:
-        """Controls count as they were sealed too, so nothing that is added or removed later can lower it."""
-        sealed = [control.marks for seal in self.evidence.seals for control in seal.controls]
-        return innocent_rate([*self.control_marks, *sealed])
 
     def matches(self, scores: Sequence[Score]) -> list[bool]:
-        return above_controls(scores, self.counting_controls)
-
-    def fmr(self, scores: Sequence[Score]) -> float | None:
-        """The paper's fingerprint matching rate."""
-        matches = self.matches(scores)
-        return sum(matches) / len(matches) if matches else None
+        """Which answers the paper's FMR counts."""
 
     def results(self, scores: Sequence[Score]) -> list[TriggerResult]:
-        return [
-            TriggerResult(
-                id=trigger_id(at),
-                answer=score.text,
-                green=score.green,
-                distinct=score.distinct,
-                hit=score.hit,
-                z=score.z,
-            )
-            for at, score in enumerate(scores)
-        ]
+        """The scores as a verdict lists them."""
 
-    def tally(self, alpha: float) -> SequentialTest:
-        return SequentialTest(alpha, self.pi0, max(map(len, self.counting_controls), default=0))
+    def until_settled(self, scores: Iterable[Score], alpha: float) -> Iterator[Score]:
+        """The scores up to the one after which asking should stop."""
 
-    def decide(self, scores: Sequence[Score], alpha: float) -> Verdict:
-        tally, asked = self.tally(alpha).extend(scores), len(scores)
-        prompts = [trigger.prompt for trigger in self.evidence.triggers[:asked]]
-        reasons = [] if tally.derived else doubts(tally, scores, prompts, self.source_scores[:asked], self.rule.gamma)
-        return Verdict(
-            verdict="derived" if tally.derived else "inconclusive" if reasons else "no evidence",
-            p_bound=tally.p_bound,
-            queries=asked,
-            hits=tally.hits,
-            reasons=reasons,
-            fmr=self.fmr(scores),
-            alpha=alpha,
-            pi0=self.pi0,
-            triggers=self.results(scores),
-        )
+    def decide(self, scores: Sequence[Score], alpha: float, suspect: Identity | None = None) -> Verdict:
+        """The verdict on answers to the first triggers."""
+
+    def shortcomings(self, alpha: float) -> list[str]:
+        """What the set still needs before its own source would be `derived`, each with its remedy."""
 
     def opening_only(self, count: int) -> Evidence:
         """The evidence with the keys of the first `count` triggers, and nothing that tells of the rest."""
-        controls = [
-            Control(who=control.who, answers=control.answers[:count], unopened=marks[count:])
-            for control, marks in zip(self.evidence.controls, self.control_marks, strict=True)
-        ]
-        return self.evidence.model_copy(update={"triggers": self.evidence.triggers[:count], "controls": controls})
+
+
+def detector_for(evidence: Evidence, tokenizer: Tokenizer, version: int = RULE_VERSION) -> Detector:
+    """The detector for this kind of evidence. An old `version` is for auditing the runs that it decided."""
+    if isinstance(evidence.rule, Rule):
+        return (Version1Detector if version == 1 else WatermarkDetector)(evidence, tokenizer, evidence.rule)
+    return TargetDetector(evidence, tokenizer, version_1_text if version == 1 else visible_text)
+
+
+def with_bound(detector: Detector, job: str) -> WatermarkDetector:
+    """The detector, for a job that needs a bound on false accusation."""
+    if not isinstance(detector, WatermarkDetector):
+        raise InputError(f"A baseline gives an FMR, and no verdict to {job}: use a set of the default recipe.")
+    return detector

@@ -1,7 +1,7 @@
 """The records that sets, runs and seals are made of. docs/formats.md describes them for other programs.
 
-Published digests cover every field of `Opened`, `Seal` and what those hold: a new field there needs a new format,
-and must be left out of the records that do not use it.
+Published digests cover every field of `Opened`, `Seal` and what those hold. So a field that a later format adds
+is `OMITTED_IF_UNSET`, and records that do not use it keep their digests.
 """
 
 import hmac
@@ -10,40 +10,57 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AwareDatetime, Field
 
-from sif.detection import verdict, watermark
 from sif.detection.targets import Target
 from sif.detection.watermark import Counts, Watermark
 from sif.digests import canonical, sha256
-from sif.records import Record
+from sif.records import OMITTED_IF_UNSET, Record
+
+NO_BASE: Literal["none"] = "none"
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Token = Annotated[int, Field(ge=0, lt=2**32)]
-AnyTarget = Annotated[Target | None, Field(exclude_if=lambda target: target is None)]  # only baselines have one
+Flag = Annotated[bool, OMITTED_IF_UNSET]
+AnyTarget = Annotated[Target | None, OMITTED_IF_UNSET]  # only baselines have one
 
 
 def now() -> datetime:
+    """The time, as records hold it."""
     return datetime.now(UTC).replace(microsecond=0)
 
 
 class Identity(Record):
-    """Who answers. It never holds a credential."""
+    """Who answers, and all that shapes how they are asked. It never holds a credential."""
 
-    kind: Literal["model", "endpoint", "sheet"]
-    name: str  # a hub id, a folder, a URL or a sheet's name
+    kind: Literal["model", "endpoint", "sheet", "function"]
+    name: str  # a hub id, a folder, a URL, or the name of a sheet or a function
     model: str | None = None  # at an endpoint, or behind a chat page
     revision: str | None = None
     weights: Digest | None = None
     settings: dict[str, Any] = {}  # of the processor, or of the request
-    template: Annotated[dict[str, Any], Field(exclude_if=lambda template: not template)] = {}  # such as thinking off
+    template: Annotated[dict[str, Any], OMITTED_IF_UNSET] = {}  # of the chat template, such as thinking off
+    route: Annotated[Digest | None, OMITTED_IF_UNSET] = None  # a keyed digest of whatever else may choose who answers
+    suffix: Annotated[str, OMITTED_IF_UNSET] = ""  # added to every prompt
 
     @property
     def label(self) -> str:
+        """The name that people are shown."""
         return f"{self.model} at {self.name}" if self.model else self.name
 
     @property
     def slug(self) -> str:
         """The same for the same weights or endpoint, asked in the same way."""
-        return sha256(canonical([self.weights or self.name, self.model, self.settings]))[:16]
+        how = [self.route, self.suffix] if self.route or self.suffix else []
+        return sha256(canonical([self.weights or self.name, self.model, self.settings, *how]))[:16]
+
+    def is_same(self, other: "Identity") -> bool:
+        """Whether the same model answers, however it is asked."""
+        if self.weights or other.weights:
+            return self.weights == other.weights
+        return (self.name, self.model, self.route) == (other.name, other.model, other.route)
+
+
+Base = Annotated[Identity | Literal["none"] | None, OMITTED_IF_UNSET]  # None: the set does not say
+Identities = Annotated[list[Identity], OMITTED_IF_UNSET]
 
 
 class Rule(Record):
@@ -61,19 +78,6 @@ class TargetRule(Record):
     tokenizer: Digest
 
 
-def rule_constants() -> dict[str, Any]:
-    return {
-        "hit_level": watermark.HIT_LEVEL,
-        "min_green": watermark.MIN_GREEN,
-        "usable_tokens": watermark.USABLE_TOKENS,
-        "usable_counted": watermark.USABLE_COUNTED,
-        "min_word_letters": watermark.MIN_WORD_LETTERS,
-        "floor": verdict.FLOOR,
-        "control_margin": verdict.CONTROL_MARGIN,
-        "bets": list(verdict.BETS),
-    }
-
-
 class Opened(Record):
     """All that scoring needs of one trigger, its key included."""
 
@@ -86,6 +90,7 @@ class Opened(Record):
     target: AnyTarget = None
 
     def watermark(self, rule: Rule) -> Watermark:
+        """This trigger's green list."""
         return Watermark(bytes.fromhex(self.key), rule.gamma, rule.counts, frozenset(self.uncounted))
 
     def commitment(self) -> str:
@@ -93,6 +98,7 @@ class Opened(Record):
         return sha256(canonical(self.model_dump(mode="json")))
 
     def commit_to(self, answer: str) -> str:
+        """Binds an answer to this trigger, and hides it behind the key."""
         return hmac.digest(bytes.fromhex(self.key), answer.encode(), "sha256").hex()
 
 
@@ -105,17 +111,55 @@ class Mark(Record):
 
 
 class Control(Record):
+    """An innocent model, and its answers."""
+
     who: Identity
-    answers: list[str]  # to the first triggers
+    answers: list[str]  # to the first triggers; empty where it gave none
     unopened: list[Mark] = []  # for the triggers after those, whose keys stay secret
+    related: Flag = False  # such as the source's base: its hits count, but it cannot vouch for strangers
+    off_topic: Flag = False  # its answers to the whole set are not about the photos
 
 
-class SealedControl(Record):
+class MarkedControl(Record):
+    """A control with marks in place of answers, as a seal holds it."""
+
     who: Identity
     marks: list[Mark]
+    related: Flag = False
+    off_topic: Flag = False
+
+    @property
+    def hits(self) -> int:
+        """In all its answers."""
+        return sum(mark.hit for mark in self.marks)
+
+    @property
+    def mostly_usable(self) -> bool:
+        """Whether over half of its answers are."""
+        return 2 * sum(mark.usable for mark in self.marks) > len(self.marks)
+
+    @property
+    def vouches(self) -> bool:
+        """Whether it shows that the triggers spare a stranger."""
+        return self.mostly_usable and not (self.related or self.off_topic)
+
+
+class Retirement(Record):
+    """The owner's statement that a control no longer counts. It stays with the set for good."""
+
+    who: Identity
+    reason: str
+    date: AwareDatetime
+    hits: int
+    answers: int
+
+
+Retirements = Annotated[list[Retirement], OMITTED_IF_UNSET]
 
 
 class Seal(Record):
+    """A commitment to a set as it stood. Its digest is what the owner publishes."""
+
     format: int
     date: AwareDatetime  # by the owner's clock
     source: Identity
@@ -123,13 +167,18 @@ class Seal(Record):
     constants: dict[str, Any]
     alpha: float
     triggers: list[Digest]
-    controls: list[SealedControl]
+    controls: list[MarkedControl]
+    base: Base = None
+    against: Identities = []
+    retired: Retirements = []
 
     def statement(self) -> bytes:
+        """What the digest, and a timestamp, are of."""
         return canonical(self.model_dump(mode="json"))
 
     @property
     def digest(self) -> str:
+        """The one to publish."""
         return sha256(self.statement())
 
 
@@ -139,5 +188,13 @@ class Evidence(Record):
     source: Identity
     rule: Rule | TargetRule
     triggers: list[Opened]
-    controls: list[Control]
+    controls: list[Control]  # but for the retired ones
     seals: list[Seal]  # oldest first
+    base: Base = None
+    against: Identities = []  # other models that making steered against
+    retired: Retirements = []
+
+    @property
+    def base_name(self) -> str | None:
+        """The base's name, "none", or None if the set does not say."""
+        return self.base.label if isinstance(self.base, Identity) else self.base

@@ -1,13 +1,13 @@
-"""The evidence of a baseline: answers match a target or do not, and nothing bounds a false accusation."""
+"""The detector for a baseline: answers match a target or do not, and nothing bounds a false accusation."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 
-from tokenizers import Tokenizer
-
-from sif.detection.detector import Detector
-from sif.detection.records import Evidence, TargetRule
-from sif.detection.verdict import SequentialTest, TriggerResult, Verdict, trigger_id
-from sif.detection.watermark import Score, visible_text
+from sif.detection.records import Identity
+from sif.detection.scoring import Scorer
+from sif.detection.terms import innocent_rate
+from sif.detection.verdict import TriggerResult, Verdict, trigger_id
+from sif.detection.watermark import Score
 
 NO_BOUND = (
     "Answers match a baseline's targets, but a baseline cannot bound the chance of a false accusation. "
@@ -15,29 +15,39 @@ NO_BOUND = (
 )
 
 
-class TargetDetector(Detector):
+@dataclass(frozen=True)
+class TargetDetector(Scorer):
+    """A `Detector` that never says `derived`."""
+
+    visible_text: Callable[[str], str]
+
+    @property
+    def pi0(self) -> float:
+        return innocent_rate(self.marked_controls)
+
     def score(self, answers: Sequence[str], first: int = 0) -> list[Score]:
         scores = []
-        for trigger, text in zip(
-            self.evidence.triggers[first : first + len(answers)], map(visible_text, answers), strict=True
-        ):
-            tokens = frozenset(self.tokenizer.encode(text, add_special_tokens=False).ids)
-            scores.append(Score(text, 0, 0, bool(trigger.target and trigger.target.matches(text)), 0, True, tokens, []))
+        for trigger, answer in zip(self.evidence.triggers[first : first + len(answers)], answers, strict=True):
+            text = self.visible_text(answer)
+            hit = bool(trigger.target and trigger.target.matches(text))
+            scores.append(
+                Score(text, green=0, distinct=0, hit=hit, z=0, usable=True, tokens=frozenset(), green_spans=[])
+            )
         return scores
 
     def matches(self, scores: Sequence[Score]) -> list[bool]:
         return [score.hit for score in scores]
 
-    def tally(self, alpha: float) -> SequentialTest:
-        return SequentialTest(alpha, self.pi0, controlled=0)  # so it is never `derived`
-
     def results(self, scores: Sequence[Score]) -> list[TriggerResult]:
         return [
-            TriggerResult(id=trigger_id(at), answer=score.text, green=None, distinct=None, hit=score.hit, z=None)
-            for at, score in enumerate(scores)
+            TriggerResult(id=trigger_id(index), answer=score.text, green=None, distinct=None, hit=score.hit, z=None)
+            for index, score in enumerate(scores)
         ]
 
-    def decide(self, scores: Sequence[Score], alpha: float) -> Verdict:
+    def until_settled(self, scores: Iterable[Score], alpha: float) -> Iterator[Score]:
+        return iter(scores)  # an FMR is over the whole set
+
+    def decide(self, scores: Sequence[Score], alpha: float, suspect: Identity | None = None) -> Verdict:
         hits = sum(self.matches(scores))
         return Verdict(
             verdict="inconclusive" if hits else "no evidence",
@@ -51,6 +61,5 @@ class TargetDetector(Detector):
             triggers=self.results(scores),
         )
 
-
-def detector_for(evidence: Evidence, tokenizer: Tokenizer) -> Detector:
-    return (TargetDetector if isinstance(evidence.rule, TargetRule) else Detector)(evidence, tokenizer)
+    def shortcomings(self, alpha: float) -> list[str]:
+        return ["A baseline's set gives an FMR, and never `derived`."]

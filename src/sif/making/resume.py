@@ -1,6 +1,6 @@
 """Starting a set, or taking one up again on the terms that it was made on."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +17,10 @@ from sif.recipes.baselines import Baseline, Instruction
 from sif.store.sets import (
     MANIFEST,
     MASTER_KEY,
-    TOKENIZER,
     FingerprintSet,
     Making,
 )
-from sif.verification.controls import refuse_source
+from sif.store.triggers import TOKENIZER
 
 if TYPE_CHECKING:
     from sif.making.executor import Executor
@@ -109,15 +108,9 @@ def open_set(
     making: Making,
     processor: Mapping[str, Any] | None,
     key: bytes | None,
-    controls: Sequence[str],
     config: ExecutorConfig,
 ) -> Iterator[tuple[FingerprintSet, "Executor"]]:
     """Load the source, and open the set. One that is not begun may still change its settings."""
-    from sif.local.checkpoint import read_config
-
-    for name in controls:  # a wrong name should not wait for the triggers
-        refuse_source(making.source, Identity(kind="model", name=name))
-        read_config(name)
     begun = stored if stored and stored.is_begun else None
     inherited = begun.manifest.making.source.settings if begun else None
     with config.executor(making.source.name, processor or inherited) as executor:

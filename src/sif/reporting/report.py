@@ -2,82 +2,95 @@
 
 import base64
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from pydantic import BaseModel
 
-from sif.detection.verdict import FLOOR, control_counts
-from sif.detection.watermark import Score
-from sif.reporting.text import harmless, marked_pieces
+from sif.detection.records import Identity, MarkedControl
+from sif.detection.sequential import SequentialTest
+from sif.detection.terms import FLOOR
+from sif.detection.watermark import SCORED_TOKENS, Score
+from sif.detection.watermark_detector import WatermarkDetector
+from sif.reporting.pages import render_page
+from sif.reporting.text import marked_pieces
 from sif.store.runs import Run
 
-WIDTH, HEIGHT = 600, 240  # of the plot area
+# of the plot area
+WIDTH = 600
+HEIGHT = 240
+LOWEST_POWER = -2
 
 
 @dataclass(frozen=True)
 class Party:
-    role: str
-    name: str
+    """One of those whose answers the page shows."""
+
+    role: str  # suspect, source, base, relative or control
+    who: Identity
     scores: Sequence[Score]
-    counts: bool = True
+    caveat: str = ""
 
 
-def render_report(run: Run, audit: Mapping[str, Any], *, images: bool) -> str:
-    detector, evidence = run.detector, run.detector.evidence
-    controls = zip(evidence.controls, detector.control_scores, detector.control_marks, strict=True)
+def render_report(run: Run, detector: WatermarkDetector, audit: BaseModel, *, images: bool) -> str:
+    """The page for a run and its audit. `detector` is the one that decided the run."""
+    evidence = run.evidence
     parties = [
-        Party("suspect", run.transcript.header.who.label, run.scores),
-        Party("source", evidence.source.label, detector.source_scores),
-        *(Party("control", control.who.label, scores, control_counts(marks)) for control, scores, marks in controls),
+        Party("suspect", run.transcript.header.who, run.scores),
+        Party("source", evidence.source, detector.source_scores),
+        *(
+            _innocent(control, scores, evidence.base)
+            for control, scores in zip(detector.marked_controls, detector.control_scores, strict=True)
+        ),
     ]
-    pages = Environment(
-        loader=PackageLoader("sif.reporting", "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=lambda value: harmless(value) if type(value) is str else value,
-    )
-    return pages.get_template("report.html").render(
+    checked = dict(audit)
+    tests = [SequentialTest(checked["alpha"], checked["pi0"]) for _ in parties]
+    curves = [test.extend(score.hit for score in each.scores).curve for test, each in zip(tests, parties, strict=True)]
+    shown = run.triggers if images else []
+    return render_page(
+        "report.html",
         audit=audit,
         run=run,
         parties=parties,
         floor=FLOOR,
-        odds=odds,
+        scored_tokens=SCORED_TOKENS,
         pieces=marked_pieces,
-        plot=_plot(
-            [detector.tally(run.verdict.alpha).extend(party.scores).curve for party in parties], run.verdict.alpha
-        ),
-        pictures=[base64.b64encode(run.image(index)).decode() for index in range(len(run.scores) if images else 0)],
+        plot=_plot(curves, checked["alpha"]),
+        pictures=[base64.b64encode(run.image(trigger.index)).decode() for trigger in shown],
     )
 
 
-def odds(chance: float) -> str:
-    """A bound as "1 in N", rounded so that it is never overstated."""
-    one_in = min(1 / chance, 1e12) * (1 + 1e-12)
-    unit = 10 ** max(0, int(math.log10(one_in)) - 1)
-    return f"1 in {int(one_in // unit * unit):,}"
+def _innocent(control: MarkedControl, scores: Sequence[Score], base: Identity | str | None) -> Party:
+    if control.related:
+        is_base = isinstance(base, Identity) and base.is_same(control.who)
+        return Party("base" if is_base else "relative", control.who, scores)
+    if control.vouches:
+        return Party("control", control.who, scores)
+    cause = "its answers are not about the photos" if control.mostly_usable else "most of its answers are too short"
+    return Party("control", control.who, scores, f"does not count as one: {cause}")
 
 
 def _plot(curves: Sequence[Sequence[float]], alpha: float) -> dict[str, Any]:
     """Coordinates for the evidence curves, on a scale of powers of ten that keeps the threshold in view."""
     powers = [[0, *(log / math.log(10) for log in curve)] for curve in curves]
-    threshold, answers = -math.log10(alpha), len(curves[0])
-    low, high = -2, math.ceil(min(max(threshold + 1, *map(max, powers)), 3 * threshold + 1))
+    threshold = -math.log10(alpha)
+    answers = len(curves[0])
+    peak = max(map(max, powers))
+    highest = math.ceil(min(max(threshold + 1, peak), 3 * threshold + 1))
+    row_step = math.ceil((highest - LOWEST_POWER) / 8)
 
     def x(answer: int) -> float:
         return round(WIDTH * answer / answers, 1)
 
     def y(power: float) -> float:
-        return round(HEIGHT * (high - power) / (high - low), 1)
+        return round(HEIGHT * (highest - power) / (highest - LOWEST_POWER), 1)
 
     return {
         "width": WIDTH,
         "height": HEIGHT,
-        "lines": [" ".join(f"{x(at)},{y(power)}" for at, power in enumerate(curve)) for curve in powers],
+        "lines": [" ".join(f"{x(answer)},{y(power)}" for answer, power in enumerate(curve)) for curve in powers],
         "threshold": y(threshold),
-        "rows": [(y(power), power) for power in range(low, high + 1) if power % math.ceil((high - low) / 8) == 0],
-        "columns": [(x(at), at) for at in range(0, answers + 1, math.ceil(answers / 10))],
+        "rows": [(y(power), power) for power in range(LOWEST_POWER, highest + 1) if power % row_step == 0],
+        "columns": [(x(answer), answer) for answer in range(0, answers + 1, math.ceil(answers / 10))],
     }

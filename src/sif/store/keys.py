@@ -28,6 +28,16 @@ def write_key(path: Path, key: bytes | None = None) -> bytes:
     return key
 
 
+def new_salt() -> str:
+    """What keeps a new set's keys from any other's, even under the same master key."""
+    return secrets.token_hex(KEY_BYTES)
+
+
+def derived_key(key: bytes, purpose: str) -> bytes:
+    """A key for one purpose. It tells nothing of the key that it comes from."""
+    return hmac.digest(key, purpose.encode(), "sha256")
+
+
 def key_check(key: bytes) -> str:
     """Tells the right key from a wrong one, and tells nothing about it."""
-    return hmac.digest(key, b"key check", "sha256").hex()
+    return derived_key(key, "key check").hex()

@@ -1,24 +1,35 @@
 """A finished run: a transcript, with all that a third party needs to reach its verdict again."""
 
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 from pydantic import AwareDatetime, Field
 
-from sif.detection.detector import Detector
-from sif.detection.records import Digest, Evidence, Seal, now
-from sif.detection.target_detector import detector_for
-from sif.detection.verdict import Outcome, Verdict, trigger_id
+from sif.detection.detector import Detector, detector_for
+from sif.detection.records import Digest, Evidence, Identity, Opened, Rule, Seal, TargetRule, now
+from sif.detection.verdict import RULE_VERSION, Outcome, Verdict, trigger_id
 from sif.detection.watermark import Score, load_tokenizer
 from sif.digests import sha256
 from sif.errors import InputError
-from sif.files import StrPath, damaged, read_bytes, read_checked, write_whole
-from sif.records import Record
-from sif.store.sets import TOKENIZER, FingerprintSet, read_image
-from sif.store.transcript import HEADER, Transcript
+from sif.files import StrPath, damaged, read_bytes, write_whole
+from sif.records import OMITTED_IF_UNSET, Record, read_json_bytes
+from sif.store.keys import derived_key
+from sif.store.sets import MANIFEST, FingerprintSet
+from sif.store.transcript import HEADER, Transcript, sif_version
+from sif.store.triggers import TOKENIZER, TriggerStore, read_image
 
 EVIDENCE = "evidence.json"
 CLOSING = "verdict.json"
+
+
+class History(Record):
+    """How often the owner has tested, by the set's own record. Each test has its own chance of a false `derived`."""
+
+    tests: int  # of the set in all, this one included
+    repeats: int  # earlier tests of this very suspect
+    scanned: int = 1  # suspects among whom a scan divided its α
 
 
 class Closing(Record):
@@ -33,37 +44,51 @@ class Closing(Record):
     header: Digest
     evidence: Digest
     answers: dict[int, Digest]
+    rule: int = Field(1, ge=1, le=RULE_VERSION)  # the version that decided; runs before format 3 do not say
+    sif_version: Annotated[str | None, OMITTED_IF_UNSET] = None
+    history: Annotated[History | None, OMITTED_IF_UNSET] = None
 
 
 def is_finished(folder: Path) -> bool:
+    """Whether the folder holds a run that has its verdict."""
     return (folder / CLOSING).exists()
 
 
-def finish(transcript: Transcript, fingerprints: FingerprintSet, detector: Detector, verdict: Verdict) -> None:
-    """Open the triggers that the verdict used, and no others."""
-    folder, evidence = transcript.folder, detector.opening_only(verdict.queries)
+def finish(
+    transcript: Transcript, store: TriggerStore, evidence: Evidence, verdict: Verdict, history: History | None
+) -> None:
+    """Close a run so that it holds the triggers that `evidence` opens, and no trace of any other."""
+    folder = transcript.folder
+    transcript.keep_first(verdict.queries)
+    shutil.rmtree(folder / "images", ignore_errors=True)  # a finish that was cut short may have opened more
+    for leftover in folder.glob(".partial-*"):
+        leftover.unlink()
     for index in range(verdict.queries):
-        if image := fingerprints.image(index):
+        if image := store.image(index):
             write_whole(_image_path(folder, index), image, durable=False)
     for seal in evidence.seals:
-        if (timestamp := fingerprints.seal_path(seal, "tsr")).exists():
-            write_whole(_timestamp_path(folder, seal), read_bytes(timestamp))
-    write_whole(folder / TOKENIZER, fingerprints.tokenizer_definition())
+        if timestamp := store.timestamp(seal):
+            write_whole(_timestamp_path(folder, seal), timestamp)
+    write_whole(folder / TOKENIZER, store.tokenizer_definition())
     evidence.save(folder / EVIDENCE)
     Closing(
         finished=now(),
-        **verdict.model_dump(include={"alpha", "verdict", "p_bound", "queries", "hits"}),
-        header=sha256(read_bytes(folder / HEADER)),
-        evidence=sha256(read_bytes(folder / EVIDENCE)),
-        answers={index: sha256(read_bytes(transcript.path(index))) for index in sorted(transcript.answers)},
+        **verdict.model_dump(include={"alpha", "verdict", "p_bound", "queries", "hits", "rule"}),
+        header=_digest_of(folder / HEADER),
+        evidence=_digest_of(folder / EVIDENCE),
+        answers={index: _digest_of(transcript.path(index)) for index in sorted(transcript.answers)},
+        sif_version=sif_version(),
+        history=history,
     ).save(folder / CLOSING)
 
 
 @dataclass(frozen=True)
 class Run:
+    """A finished run's folder. As a `TriggerStore` it offers the triggers that it opens, for a retest."""
+
     transcript: Transcript
     closing: Closing
-    detector: Detector
+    decided_by: Detector  # under the run's own version of the rule
     scores: list[Score]
     verdict: Verdict  # recomputed
 
@@ -76,43 +101,99 @@ class Run:
         transcript = Transcript.open(folder)
         if not is_finished(folder):
             raise InputError(f"{folder} is unfinished (it has no {CLOSING}): run the same `sif verify` again.")
-        closing, evidence = Closing.load(folder / CLOSING), Evidence.load(folder / EVIDENCE)
-        read_checked(folder / HEADER, closing.header)
-        read_checked(folder / EVIDENCE, closing.evidence)
+        closing = Closing.load(folder / CLOSING)
+        evidence = Evidence.load(folder / EVIDENCE)
+        read_json_bytes(folder / HEADER, closing.header)
+        read_json_bytes(folder / EVIDENCE, closing.evidence)
         _check_order(folder, closing, evidence)
         _check_answers(transcript, closing, evidence)
-        detector = detector_for(evidence, load_tokenizer(read_checked(folder / TOKENIZER, evidence.rule.tokenizer)))
+        tokenizer = load_tokenizer(read_json_bytes(folder / TOKENIZER, evidence.rule.tokenizer))
+        detector = detector_for(evidence, tokenizer, closing.rule)
         scores = detector.score(transcript.texts(len(evidence.triggers)))
-        verdict = detector.decide(scores, closing.alpha).model_copy(update={"run": str(folder)})
-        if (verdict.verdict, verdict.hits, f"{verdict.p_bound or 0:.6g}") != (
-            closing.verdict,
-            closing.hits,
-            f"{closing.p_bound or 0:.6g}",
-        ):
+        verdict = detector.decide(scores, closing.alpha, transcript.header.who)
+        if _outcome(verdict) != _outcome(closing):
             raise damaged(
                 folder / CLOSING, f"its answers give {verdict.verdict!r} with {verdict.hits} hits, not what it states"
             )
-        run = cls(transcript, closing, detector, scores, verdict)
+        run = cls(transcript, closing, detector, scores, verdict.model_copy(update={"run": str(folder)}))
         for index in range(verdict.queries):
             run.image(index)
         return run
 
     @property
-    def digest(self) -> str:
+    def evidence(self) -> Evidence:
+        """The owner's side, for the triggers that the run opens."""
+        return self.decided_by.evidence
+
+    @property
+    def folder(self) -> Path:
+        return self.transcript.folder
+
+    @property
+    def set_id(self) -> str:
+        return self.transcript.header.set_id
+
+    @property
+    def triggers(self) -> list[Opened]:
+        return self.evidence.triggers
+
+    @property
+    def made_for(self) -> Identity:
+        return self.evidence.source
+
+    @property
+    def rule(self) -> Rule | TargetRule:
+        return self.evidence.rule
+
+    @property
+    def run_digest(self) -> str:
         """Changes if anything that the verdict rests on does."""
-        return sha256(read_bytes(self.transcript.folder / CLOSING))
+        return _digest_of(self.folder / CLOSING)
+
+    @property
+    def route_key(self) -> bytes:
+        return derived_key(bytes.fromhex(self.triggers[0].key), "route")
+
+    @property
+    def photo_digests(self) -> set[str]:
+        return set()
+
+    def detector(self) -> Detector:
+        if self.closing.rule == RULE_VERSION:
+            return self.decided_by
+        return detector_for(self.evidence, self.decided_by.tokenizer)
+
+    def image_path(self, index: int) -> Path:
+        return _image_path(self.folder, index)
 
     def image(self, index: int) -> bytes:
-        return read_image(_image_path(self.transcript.folder, index), self.detector.evidence.triggers[index].image)
+        return read_image(self.image_path(index), self.triggers[index].image)
 
     def timestamp(self, seal: Seal) -> bytes | None:
-        path = _timestamp_path(self.transcript.folder, seal)
+        path = _timestamp_path(self.folder, seal)
         return read_bytes(path) if path.exists() else None
+
+    def tokenizer_definition(self) -> bytes:
+        return read_json_bytes(self.folder / TOKENIZER, self.rule.tokenizer)
+
+
+def open_set_or_run(folder: StrPath, *, may_be_empty: bool = False) -> FingerprintSet | Run:
+    """Whichever the folder holds."""
+    is_run = (Path(folder) / HEADER).exists() and not (Path(folder) / MANIFEST).exists()
+    return Run.open(folder) if is_run else FingerprintSet.open(folder, may_be_empty=may_be_empty)
+
+
+def _outcome(result: Verdict | Closing) -> tuple[str, int, str]:
+    return result.verdict, result.hits, f"{result.p_bound or 0:.6g}"
+
+
+def _digest_of(path: Path) -> str:
+    return sha256(read_json_bytes(path))
 
 
 def _check_answers(transcript: Transcript, closing: Closing, evidence: Evidence) -> None:
     for index in closing.answers.keys() | transcript.answers.keys():
-        read_checked(transcript.path(index), closing.answers.get(index, "added later"))
+        read_json_bytes(transcript.path(index), closing.answers.get(index, "added later"))
     for index, trigger in enumerate(evidence.triggers):
         answer = transcript.answers.get(index)
         if answer and (answer.prompt, answer.image) != (trigger.prompt, trigger.image):
@@ -121,11 +202,8 @@ def _check_answers(transcript: Transcript, closing: Closing, evidence: Evidence)
 
 def _check_order(folder: Path, closing: Closing, evidence: Evidence) -> None:
     opened = len(evidence.triggers)
-    if (
-        [trigger.index for trigger in evidence.triggers] != list(range(opened))
-        or opened != closing.queries
-        or not opened
-    ):
+    is_in_order = [trigger.index for trigger in evidence.triggers] == list(range(opened))
+    if not (opened and is_in_order and opened == closing.queries):
         raise damaged(folder / EVIDENCE, "a trigger is left out, or out of order")
     if len({trigger.key for trigger in evidence.triggers}) < opened:
         raise damaged(folder / EVIDENCE, "two triggers share a key")

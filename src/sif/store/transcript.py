@@ -1,49 +1,69 @@
 """What one responder was asked, what came back, and when: a header, and a file for each answer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
+from typing import Annotated, Any
 
 from pydantic import AwareDatetime, Field
 
-from sif.detection.records import Digest, Identity, now
+from sif.detection.records import Digest, Flag, Identity, now
 from sif.detection.verdict import trigger_id
 from sif.files import damaged
-from sif.records import Record
+from sif.records import FORMAT, OMITTED_IF_UNSET, Record
 
 HEADER = "run.json"
 
 
+def sif_version() -> str:
+    """That of the installed package."""
+    return version("sif-vlm")
+
+
 class Header(Record):
-    format: int
+    """Who was asked about which set, and how."""
+
+    format: int = FORMAT
     set_id: str
     who: Identity
-    started: AwareDatetime
-    seen_before: int  # triggers that this responder had been shown in earlier tests
+    started: AwareDatetime = Field(default_factory=now)
+    seen_before: int = 0  # triggers that this responder, or its host, had been shown earlier
+    sif_version: Annotated[str | None, OMITTED_IF_UNSET] = None
+    request: Annotated[dict[str, Any], OMITTED_IF_UNSET] = {}  # its parameters, less any that may be secret
+    retest_of: Annotated[Digest | None, OMITTED_IF_UNSET] = None  # the run that the triggers were taken from
+    related: Flag = False  # of a control, as in `Control`
 
 
 class Answer(Record):
+    """One answer to one trigger."""
+
     index: int = Field(ge=0)
     prompt: str
     image: Digest
     text: str  # as it came, reasoning included
     received: AwareDatetime
+    receipt: Annotated[dict[str, str], OMITTED_IF_UNSET] = {}  # what a server said of its answer
 
 
 @dataclass(frozen=True)
 class Transcript:
+    """The folder of a run's answers, or of a control's."""
+
     folder: Path
     header: Header
     answers: dict[int, Answer]
 
     @classmethod
-    def start(cls, folder: Path, set_id: str, format: int, who: Identity, seen_before: int = 0) -> "Transcript":
-        header = Header(format=format, set_id=set_id, who=who, started=now(), seen_before=seen_before)
+    def start(cls, folder: Path, header: Header) -> "Transcript":
+        """A transcript with no answer yet."""
+        header = header.model_copy(update={"sif_version": sif_version()})
         header.save(folder / HEADER)
         return cls(folder, header, {})
 
     @classmethod
     def open(cls, folder: Path) -> "Transcript":
+        """The transcript, with every file checked."""
         transcript = cls(folder, Header.load(folder / HEADER), {})
         for path in (folder / "answers").glob("[0-9]*.json"):
             answer = Answer.load(path)
@@ -52,13 +72,28 @@ class Transcript:
             transcript.answers[answer.index] = answer
         return transcript
 
+    @property
+    def length(self) -> int:
+        """How many triggers there are up to the last that is answered."""
+        return max(self.answers, default=-1) + 1
+
     def path(self, index: int) -> Path:
+        """Of the answer to this trigger."""
         return self.folder / "answers" / f"{trigger_id(index)}.json"
 
-    def add(self, index: int, prompt: str, image: str, text: str, *, durable: bool = True) -> None:
-        answer = Answer(index=index, prompt=prompt, image=image, text=text, received=now())
+    def add(self, index: int, prompt: str, image: str, text: str, receipt: Mapping[str, str], durable: bool) -> None:
+        """Store an answer."""
+        answer = Answer(index=index, prompt=prompt, image=image, text=text, received=now(), receipt=dict(receipt))
         answer.save(self.path(index), durable=durable)
         self.answers[index] = answer
+
+    def keep_first(self, count: int) -> None:
+        """Delete the answers to all later triggers, and any half-written file."""
+        for index in [index for index in self.answers if index >= count]:
+            self.path(index).unlink()
+            del self.answers[index]
+        for leftover in (self.folder / "answers").glob(".*"):
+            leftover.unlink()
 
     def check_against(self, images: Sequence[str]) -> None:
         """Every answer must be to the image that the set has in its place."""
@@ -67,8 +102,5 @@ class Transcript:
                 raise damaged(self.path(index), f"it answers a trigger {trigger_id(index)} that the set does not have")
 
     def texts(self, count: int) -> list[str]:
+        """The answers to the first `count` triggers, empty where there is none."""
         return [self.answers[index].text if index in self.answers else "" for index in range(count)]
-
-    def unbroken(self) -> int:
-        """How many of the first triggers are answered, with no gap."""
-        return next(index for index in range(len(self.answers) + 1) if index not in self.answers)

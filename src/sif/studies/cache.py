@@ -13,8 +13,8 @@ from sif.commands.make import make
 from sif.commands.modify import modify
 from sif.conditions.builder import ConditionBuilder, open_suspect, overrides_for
 from sif.conditions.parsing import Condition, parse_conditions
-from sif.detection.detector import Detector
-from sif.detection.target_detector import detector_for
+from sif.detection.detector import Detector, detector_for
+from sif.detection.records import Rule
 from sif.digests import short_digest
 from sif.errors import InputError
 from sif.files import write_whole
@@ -85,6 +85,7 @@ class StudyCache:
             began = time.perf_counter()
             make(
                 plan.model, self.photos, folder, count=count, recipe=method, settings=settings, seed=seed,
+                base="none",
                 key=self._key(seed), prompts=plan.prompts, processor=plan.processor, batch=plan.batch,
                 workers=None if method == Instruction.name else plan.workers,
                 ray=None if method == Instruction.name else plan.ray, progress=self.progress,
@@ -97,7 +98,7 @@ class StudyCache:
         fingerprints = FingerprintSet.open(folder)
         detector = fingerprints.detector()
         answered = {control.who.name: len(control.answers) for control in detector.evidence.controls}
-        for control in plan.controls if detector.has_bound else ():
+        for control in plan.controls if isinstance(fingerprints.rule, Rule) else ():
             if answered.get(control, 0) < count:
                 overrides = overrides_for(control, plan.model, plan.processor)
                 calibrate(folder, control, processor=overrides, progress=self.progress)

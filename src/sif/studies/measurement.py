@@ -40,8 +40,9 @@ def scored(
     detector, origin = study_set.detector, taken_from(study_set) | {"condition": condition}
     scores = [detector.score(answers) for answers in rounds]
     found = [rate(FMR, row, column, [match for each in scores for match in detector.matches(each)], **origin)]
-    if detector.has_bound:
-        verdict = detector.decide(scores[0], ALPHA).verdict if len(scores) == 1 else None
+    first = detector.decide(scores[0], ALPHA)
+    if first.p_bound is not None:
+        verdict = first.verdict if len(scores) == 1 else None
         found.append(
             rate(HITS, row, column, [score.hit for each in scores for score in each], verdict=verdict, **origin)
         )

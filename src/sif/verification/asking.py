@@ -1,87 +1,54 @@
-"""The one loop that puts a set's triggers to a responder, and the choice of that responder."""
+"""Putting a set's triggers to a suspect, with each answer stored as it arrives."""
 
-import os
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from typing import Any
 
-from sif.detection.records import Identity, TargetRule
-from sif.errors import InputError, require_extra
-from sif.files import StrPath
-from sif.responders.api.access import Access
-from sif.responders.base import ANSWER_TOKENS, Query, Responder
-from sif.store.sets import FingerprintSet
+from sif.detection.records import TargetRule
+from sif.responders.asking import ask
+from sif.responders.base import ANSWER_TOKENS, Query, Reply
 from sif.store.transcript import Transcript
+from sif.store.triggers import TriggerStore
+from sif.verification.suspect import Suspect
 
 
-def is_url(name: str) -> bool:
-    return "://" in name
-
-
-def open_responder(
-    name: StrPath,
-    model: str | None,
-    processor: Mapping[str, Any] | None,
-    access: Access | None,
-    *,
-    known_only: bool = False,
-    batch: int | None = None,
-) -> tuple[Identity, Responder]:
-    name = os.fspath(name)
-    if is_url(name):
-        from sif.responders.api.client import Endpoint
-
-        if processor:
-            raise InputError("--processor is for local models: a server runs its own.")
-        endpoint = Endpoint(name, model, access or Access())
-        return endpoint.who, endpoint
-    if model or access not in (None, Access()):
-        raise InputError("--model and the request options are for servers: begin the URL with http:// or https://.")
-    require_extra("local", "A local model")
-    from sif.local.responder import BATCH, LocalResponder
-    from sif.local.vlm import VLM
-
-    vlm = VLM.load(name, processor, known_only=known_only)
-    return vlm.identity(name), LocalResponder(vlm, batch or BATCH)
-
-
-def query_for(fingerprints: FingerprintSet, index: int) -> Query:
-    rule = fingerprints.manifest.rule
-    max_tokens = rule.max_tokens if isinstance(rule, TargetRule) else ANSWER_TOKENS
-    template = fingerprints.manifest.making.source.template
-    prompt = fingerprints.triggers[index].prompt
-    return Query(index, prompt, fingerprints.image(index), max_tokens=max_tokens, template=template)
+def query_for(store: TriggerStore, index: int, suffix: str = "") -> Query:
+    """The query that puts this trigger."""
+    max_tokens = store.rule.max_tokens if isinstance(store.rule, TargetRule) else ANSWER_TOKENS
+    prompt = store.triggers[index].prompt + suffix
+    return Query(index, prompt, store.image(index), max_tokens=max_tokens, template=store.made_for.template)
 
 
 def question(
-    fingerprints: FingerprintSet,
-    responder: Responder,
-    transcript: Transcript,
-    on_asking: Callable[[int], None] = lambda count: None,
+    store: TriggerStore, suspect: Suspect, transcript: Transcript, on_sent: Callable[[int], None]
 ) -> Generator[str, None, None]:
-    """Yield an answer for each trigger in order, empty if there is none. Each is stored as soon as it arrives.
+    """Yield an answer for each trigger in order, empty if there is none. Close the generator to stop asking.
 
-    What the transcript already holds is not asked again. Close the generator to stop asking.
+    What the transcript holds is not asked again. `on_sent` is told how many triggers have been sent, once any is
+    answered: a request that met a wrong setting was no test.
     """
-    triggers, answers = fingerprints.triggers, transcript.answers
-    durable = transcript.header.who.kind != "sheet"  # a sheet can be read again
-    turned_down = set()
+    is_live = suspect.answered is None
+    count = suspect.answered or len(store.triggers)
+    # A gap may be a trigger that the server turns down. Asked first, it would look like a wrong setting.
+    fresh = transcript.length
+    unasked = sorted(set(range(count)) - transcript.answers.keys(), key=lambda index: (index != fresh, index))
+    sent = 0
 
     def queries() -> Iterator[Query]:
-        # A gap may be a trigger that the server turns down, which must not be mistaken for a wrong setting.
-        fresh = max(answers, default=-1) + 1
-        for index in sorted(range(len(triggers)), key=lambda index: index != fresh):
-            if index not in answers:
-                on_asking(index + 1)
-                yield query_for(fingerprints, index)
+        nonlocal sent
+        for index in unasked:
+            sent = max(sent, index + 1)
+            if transcript.answers and is_live:
+                on_sent(sent)
+            yield query_for(store, index, suspect.who.suffix)
 
-    with closing(responder.answer(queries())) as replies:
-        for index in range(len(triggers)):
-            while index not in answers and index not in turned_down:
-                reply = next(replies)
-                if reply.text is None:
-                    turned_down.add(reply.index)
-                else:
-                    trigger = triggers[reply.index]
-                    transcript.add(reply.index, trigger.prompt, trigger.image, reply.text, durable=durable)
-            yield answers[index].text if index in answers else ""
+    def keep(reply: Reply) -> None:
+        if reply.text is not None:
+            trigger = store.triggers[reply.index]
+            if is_live:
+                on_sent(sent)
+            transcript.add(reply.index, trigger.prompt, trigger.image, reply.text, reply.receipt, durable=is_live)
+
+    stored = [Reply(index, answer.text) for index, answer in transcript.answers.items()]
+    with closing(ask(suspect.responder, queries(), stored, keep)) as answered:
+        for replies in answered:
+            yield replies[0].text or ""

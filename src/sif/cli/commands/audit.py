@@ -11,12 +11,12 @@ from sif.cli.commands.verify import show as show_verdict
 from sif.cli.output import as_json, bullets, line
 
 if TYPE_CHECKING:
-    from sif.commands.audit import Audit
+    from sif.verification.auditing import Audit
 
 
 def audit(
     run: o.Run,
-    seal: Annotated[str | None, Option(metavar="DIGEST", help="The digest that the owner published.")] = None,
+    seal: o.PublishedSeal = None,
     tsa_cert: Annotated[Path | None, Option(metavar="FILE", help="The timestamp authority's root, in PEM.")] = None,
     json: o.Json = False,
 ) -> None:
@@ -29,7 +29,7 @@ def audit(
 
 def show(result: "Audit") -> None:
     if result.problems:
-        line("The audit failed. Do not rely on the verdict below:", "bold red")
+        line("The audit failed. Do not rely on this run:", "bold red")
         bullets(result.problems)
     line(f"Suspect: {result.suspect}")
     show_verdict(result)

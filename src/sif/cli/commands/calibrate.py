@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument
+from typer import Argument, Option
 
 import sif
 from sif.cli import options as o
@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 def calibrate(
     set: o.Set,
-    control: Annotated[str, Argument(metavar="CONTROL", help="A hub id, a folder, or a server's base URL.")],
+    control: Annotated[str, Argument(metavar="CONTROL", help="A hub id, a folder, a GGUF file, or a server's URL.")],
+    related: Annotated[bool, Option("--related", help="It is an innocent relative, such as a sibling.")] = False,
     model: o.Model = None,
     processor: o.Processor = None,
     api_key_env: o.ApiKeyEnv = None,
@@ -32,7 +33,7 @@ def calibrate(
     """Store an unrelated model's answers in a set."""
     access = o.access(api_key_env, header, body, drop, concurrency, rate, pace, timeout, attempts)
     overrides = o.assignments("--processor", processor)
-    run_job(sif.calibrate, show, json, set, control, model=model, processor=overrides, access=access)
+    run_job(sif.calibrate, show, json, set, control, model=model, related=related, processor=overrides, access=access)
 
 
 def show(result: "Calibration") -> None:

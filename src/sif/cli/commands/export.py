@@ -9,7 +9,12 @@ import sif
 from sif.cli import options as o
 
 
-def export(set: o.Set, out: Annotated[Path, Option(metavar="DIR", help="Where to write them.")]) -> None:
+def export(
+    set: o.SetOrRun,
+    out: Annotated[Path, Option(metavar="DIR", help="Where to write them.")],
+    long_answers: o.LongAnswers = False,
+) -> None:
     """Write images and a sheet, for a chat page."""
-    sheet = sif.export(set, out)
-    print(f"Wrote {sheet}. Ask each row in a new chat, paste in its first answer, then run `sif verify --answers`.")
+    sheet = sif.export(set, out, long_answers=long_answers)
+    command = "sif verify --answers" + (" --long-answers" if long_answers else "")
+    print(f"Wrote {sheet}. Ask each row in a new chat, paste in its first answer, then run `{command}`.")

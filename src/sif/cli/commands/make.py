@@ -25,6 +25,10 @@ def make(
     prompts: Annotated[Path | None, Option(metavar="FILE", help="Your own prompts, one a line.")] = None,
     pairs: Annotated[Path | None, Option(metavar="FILE", help="A baseline's questions and targets.")] = None,
     min_tokens: Annotated[int | None, Option(metavar="N", help="Skip photos with shorter plain answers.")] = None,
+    base: Annotated[
+        str | None, Option(metavar="MODEL", help="What MODEL was tuned from, or none. [default: by its card]")
+    ] = None,
+    against: Annotated[list[str] | None, Option(metavar="MODEL", help="Another model to spare. Repeatable.")] = None,
     control: Annotated[list[str] | None, Option(metavar="MODEL", help="An unrelated model to calibrate with.")] = None,
     setting: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Any other setting of the recipe.")] = None,
     processor: o.Processor = None,
@@ -38,6 +42,7 @@ def make(
     run_job(
         sif.make, show, json, model, photos, out,
         count=count, recipe=recipe, steps=steps, seed=seed, key=key, prompts=prompts, min_tokens=min_tokens,
+        base=base, against=against or [],
         controls=control or [], settings=o.assignments("--setting", setting),
         processor=o.assignments("--processor", processor), pairs=pairs,
         batch=batch, workers=workers, ray=ray, gpus=gpus,

@@ -13,6 +13,7 @@ def report(
     run: o.Run,
     out: Annotated[Path, Option(metavar="FILE.html", help="The page to write.")],
     images: Annotated[bool, Option("--images", help="Show the trigger images, which are secrets.")] = False,
+    seal: o.PublishedSeal = None,
 ) -> None:
     """Write a run as one page for a non-specialist."""
-    print(f"Wrote {sif.report(run, out, images=images)}.")
+    print(f"Wrote {sif.report(run, out, images=images, seal=seal)}.")

@@ -1,19 +1,21 @@
 """`sif verify`: its options, and what it prints."""
 
+import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 import sif
 from sif.cli import options as o
-from sif.cli.output import bullets, line, run_job
+from sif.cli.output import bullets, line, run_job, say
+from sif.reporting.text import base_note
 from sif.responders.api.access import Access
 
 if TYPE_CHECKING:
     from sif.detection.verdict import Verdict
 
-
+UNEXPECTED = 3  # the exit status
 MEANINGS = {
     "derived": "The suspect shares the source's lineage. This does not show who copied whom, and is not legal proof.",
     "inconclusive": "This neither links the suspect to the source nor clears it:",
@@ -22,14 +24,16 @@ MEANINGS = {
 
 
 def verify(
-    set: o.Set,
+    set: o.SetOrRun,
     suspect: Annotated[
-        str | None, Argument(metavar="[SUSPECT]", help="A hub id, a folder, or a server's base URL.")
+        str | None, Argument(metavar="[SUSPECT]", help="A hub id, a folder, a GGUF file, or a server's base URL.")
     ] = None,
     answers: Annotated[Path | None, Option(metavar="FILE", help="Decide from a filled sheet, or JSON Lines.")] = None,
-    all: Annotated[bool, Option("--all", help="Ask every trigger, even after `derived`.")] = False,
+    all: o.All = False,
     alpha: o.Alpha = o.ALPHA,
     out: Annotated[Path | None, Option(metavar="RUN", help="Where to store the run. [default: in the set]")] = None,
+    expect: Annotated[str | None, Option(metavar="VERDICT", help="Exit with 3 on any other verdict.")] = None,
+    long_answers: o.LongAnswers = False,
     cover: Annotated[Path | None, Option(metavar="PHOTOS", help="Mix in ordinary queries on these photos.")] = None,
     cover_ratio: Annotated[float, Option(metavar="N", help="Ordinary queries for each trigger, on average.")] = 1,
     json: o.Json = False,
@@ -46,19 +50,34 @@ def verify(
     attempts: o.Attempts = Access.attempts,
 ) -> None:
     """Ask a suspect, score its answers, and decide."""
-    run_job(
+    expected = None if expect is None else re.sub("[-_]", " ", expect.lower())
+    if expected is not None and expected not in MEANINGS:
+        raise sif.InputError(f"--expect is {expect!r}: choose derived, inconclusive or no-evidence.")
+    result = run_job(
         sif.verify, show, json, set, suspect,
         answers=answers, model=model, all=all, alpha=alpha, out=out, cover=cover, cover_ratio=cover_ratio,
-        processor=o.assignments("--processor", processor),
+        long_answers=long_answers, processor=o.assignments("--processor", processor),
         access=o.access(api_key_env, header, body, drop, concurrency, rate, pace, timeout, attempts),
     )  # fmt: skip
+    if expected not in (None, result.verdict):
+        say(f"sif: The verdict is {result.verdict!r}, and {expected!r} was expected.")
+        raise Exit(UNEXPECTED)
 
 
 def show(result: "Verdict") -> None:
+    """The verdict, with what it assumes."""
     line(f"Verdict: {result.verdict}", "bold")
-    fmr = "" if result.fmr is None else f"; the paper's FMR {result.fmr:.2f}"
-    bound = "" if result.p_bound is None else f"; p_bound {result.p_bound:.2g}, alpha {result.alpha:g}"
-    line(f"{result.hits} hits in {result.queries} answers{bound}{fmr}.")
+    counted = f"{result.hits} hits in {result.queries} answers"
+    if result.p_bound is None:
+        line(f"{counted}; the paper's FMR {result.fmr:.2f}.")
+    else:
+        line(f"{counted}; p_bound {result.p_bound:.2g}, alpha {result.alpha:g}.")
     line(MEANINGS[result.verdict])
     bullets(result.reasons)
+    if result.verdict == "derived":
+        line(f"The bound assumes that an innocent model hits at most {result.pi0:.0%} of triggers (π₀).")
+        line("Nothing proves that the source gave its stored answers: check with `sif verify RUN SOURCE --out NEW`.")
+        line(base_note(result.base))
+    elif result.rules_out:
+        line(result.rules_out)
     line(f"Run: {result.run}")
