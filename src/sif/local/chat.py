@@ -16,7 +16,7 @@ Message = dict[str, Any]
 THINKING_SWITCHES = ("enable_thinking", "thinking")
 THINKING_STARTS = re.compile(r"<think(?:ing)?>|<seed:think>|\[THINK\]|◁think▷|<\|channel>thought")
 THINKING_ENDS = re.compile(r"</think(?:ing)?>|</seed:think>|\[/THINK\]|◁/think▷|<channel\|>")
-CLOCK = "strftime_now"  # the function by which a template reads the date
+CLOCK = re.compile(r"""strftime_now\(\s*['"](.*?)['"]\s*\)""")  # how a template reads the date, in some format
 FIRST_DAY = datetime(2025, 1, 1)
 DAYS = 3650
 PROBE = "What is this?"
@@ -28,7 +28,9 @@ class ChatTemplate:
     def __init__(self, processor: Any) -> None:
         self.processor = processor
         self.settings: dict[str, Any] = {}
-        self.is_dated = CLOCK in str(processor.chat_template)
+        named = processor.chat_template
+        self.text: str = named.get("default", "") if isinstance(named, dict) else named
+        self.is_dated = bool(CLOCK.search(self.text))
         self._check_shows_images()
         self.settings = {switch: False for switch in THINKING_SWITCHES if self._obeys(switch)}
         last_part = THINKING_ENDS.split(self._probe().rpartition(PROBE)[2])[-1]
@@ -37,7 +39,7 @@ class ChatTemplate:
     def prompt(self, question: str, image: bool, before: Sequence[Turn] = (), date: datetime | None = None) -> str:
         """The conversation up to where the model answers. A dated template shows `date`, or today."""
         earlier = [_message(role, text) for role, text in before]
-        clock = {CLOCK: date.strftime} if date and self.is_dated else {}
+        clock = self._stopped_at(date) if date and self.is_dated else {}
         return self._render([*earlier, _message("user", question, image)], add_generation_prompt=True, **clock)
 
     def reply(self, answer: str) -> str:
@@ -59,11 +61,16 @@ class ChatTemplate:
         except (TemplateError, TypeError, ValueError, AttributeError) as error:
             raise _bad_template(f"fails ({first_line(error)})") from None
 
+    def _stopped_at(self, date: datetime) -> dict[str, Any]:
+        """Options that swap the template's clock for a table. A template can be given data, but no function."""
+        shown = {form: date.strftime(form) for form in CLOCK.findall(self.text)}
+        return {"chat_template": CLOCK.sub(r'shown_date["\1"]', self.text), "shown_date": shown}
+
     def _probe(self, **options: Any) -> str:
         return self._render([_message("user", PROBE, image=True)], add_generation_prompt=True, **options)
 
     def _obeys(self, switch: str) -> bool:
-        if not re.search(rf"\b{switch}\b", str(self.processor.chat_template)):
+        if not re.search(rf"\b{switch}\b", self.text):
             return False
         return self._probe(**{switch: True}) != self._probe(**{switch: False})
 
