@@ -7,7 +7,7 @@ from typing import Any
 
 from sif.changes import TRAINING, Change, Training
 from sif.errors import InputError, require_extra
-from sif.files import StrPath
+from sif.files import StrPath, check_new_folder
 from sif.progress import Progress, silent
 
 
@@ -32,8 +32,7 @@ def modify(
         raise InputError(f"{parsed.kind} needs examples: give a table of image, question and answer with --data.")
     if parsed.kind not in TRAINING and (data or train_vision or settings or processor):
         raise InputError("--data, --train-vision, --setting and --processor are for finetune and lora: leave them out.")
-    if folder.is_file() or any(folder.glob("*")):
-        raise InputError(f"{out} is not empty, and is never overwritten: choose another --out.")
+    check_new_folder(folder)
     if data is None:
         from sif.local.modify import save_changed
 

@@ -13,11 +13,11 @@ from torch import Tensor
 
 from sif.changes import Training
 from sif.errors import InputError, SifError
-from sif.files import whole_folder
+from sif.files import check_new_folder
 from sif.inputs.photos import load_photo, photo_beside
 from sif.inputs.tables import read_table
 from sif.local.batches import is_out_of_memory
-from sif.local.checkpoint import write_checkpoint
+from sif.local.checkpoint import fetch, save_checkpoint
 from sif.local.devices import best_precision
 from sif.local.modify import load_to_change
 from sif.local.seeding import seeded
@@ -65,11 +65,13 @@ def save_finetuned(
     seed: int,
     progress: Progress,
 ) -> None:
-    """Train a copy of a model on a table of examples. The folder is claimed first, so that no training is lost."""
+    """Train a copy of a model on a table of examples. The folder is checked first, so that no training is lost."""
     examples = read_examples(data)
     if len(examples) * training.epochs < training.warmup * training.batch * training.accumulate:
         log.warning("Training ends before its %d warm-up steps do: consider --setting warmup=0.", training.warmup)
-    with whole_folder(folder) as unfinished, seeded(seed):
+    _, base = fetch(name)
+    check_new_folder(folder, base.size)
+    with seeded(seed):
         model, processor = load_to_change(name)
         try:
             finetune(VLM(model, processor, overrides), examples, training, use_lora, vision, progress)
@@ -79,7 +81,7 @@ def save_finetuned(
             raise SifError(
                 "Out of memory while training: choose lora, or --setting batch=1 or float32_weights=false."
             ) from None
-        write_checkpoint(model, processor, unfinished)
+    save_checkpoint(model, processor, folder)
 
 
 def finetune(

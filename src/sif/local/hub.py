@@ -33,6 +33,7 @@ class HubName:
 
     @classmethod
     def parse(cls, name: str) -> "HubName":
+        """All that follows the @ is the revision, which may hold slashes."""
         path, _, revision = name.partition("@")
         parts = path.split("/")
         return cls("/".join(parts[:2]), "/".join(parts[2:]).strip("/"), revision or None)
@@ -47,6 +48,7 @@ class ModelFiles:
     revision: str | None  # the hub's commit; None for a folder
 
     def has(self, file: str) -> bool:
+        """Whether the folder holds this file."""
         return (self.folder / file).exists()
 
     def read_json(self, file: str) -> dict[str, Any]:
@@ -69,7 +71,13 @@ class ModelFiles:
         return []
 
     @property
+    def size(self) -> int:
+        """Of those files, in bytes."""
+        return sum(path.stat().st_size for path in self.weights)
+
+    @property
     def adapter_weights(self) -> Path | None:
+        """The file of an adapter's weights, if there is one."""
         return next((self.folder / file for file in ADAPTER_WEIGHTS if self.has(file)), None)
 
     @property
