@@ -1,4 +1,5 @@
 import json
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -6,7 +7,9 @@ import transformers
 from support.tiny import FAMILIES, tokenizer
 
 import sif
+from sif.changes import Change
 from sif.local.finetune import answer_loss, read_examples
+from sif.local.modify import share_reached
 from sif.local.text_model import TextModel
 from sif.local.vlm import VLM
 from sif.responders.base import Query
@@ -45,6 +48,42 @@ def test_pruning_zeroes_the_smallest_fifth_of_those_layers(tiny, tmp_path, layer
         assert (new == 0).float().mean() == pytest.approx(0.2, abs=0.001) and old[new == 0].abs().max() <= new[
             new != 0
         ].abs().min()
+
+
+@pytest.mark.parametrize("family", ["qwen3_vl_moe", "llama4"])
+def test_pruning_and_noise_reach_every_expert_and_the_share_is_known(tiny, tmp_path, family):
+    total = load(tiny(family)).num_parameters()
+    for change in ("prune", "noise:mlp"):
+        changed = changed_weights(tiny(family), sif.modify(tiny(family), change, tmp_path / change[:5]))
+        experts = [(old != new).flatten(1).float().mean(1) for name, (old, new) in changed.items() if "experts" in name]
+        assert len(experts) == 6  # two kinds of matrix in each of three layers
+        assert torch.cat(experts).tolist() == pytest.approx(
+            [0.2 if change == "prune" else 1] * len(torch.cat(experts)), abs=0.01
+        )
+        reached = sum(old.numel() for old, _ in changed.values())
+        assert share_reached(tiny(family), Change.parse(change)) == pytest.approx(reached / total)
+
+
+def test_the_share_that_quantising_reaches_leaves_out_the_experts(tiny, tmp_path):
+    source = tiny("qwen3_vl_moe")
+    quantised = load(sif.modify(source, "8bit", tmp_path / "copy"))
+    reached = sum(weight.numel() for weight in quantised.parameters() if weight.dtype == torch.int8)
+    assert share_reached(source, Change.parse("8bit")) == pytest.approx(reached / load(source).num_parameters())
+
+
+@pytest.mark.parametrize("place", ["empty", "link"])
+def test_a_copy_is_saved_into_an_empty_folder_or_through_a_link(tiny, data, tmp_path, place):
+    (tmp_path / "empty").mkdir()
+    (tmp_path / "link").symlink_to(tmp_path / "empty")
+    sif.modify(tiny(), "lora", tmp_path / place, data=data, settings={"epochs": 2, "warmup": 0})
+    assert changed_weights(tiny(), tmp_path / "empty")
+
+
+def test_a_disk_without_room_is_found_before_training(tiny, data, tmp_path, monkeypatch):
+    monkeypatch.setattr("shutil.disk_usage", lambda _: SimpleNamespace(free=1000))
+    monkeypatch.setattr("sif.local.finetune.train", lambda *_, **__: pytest.fail("it trained"))
+    with pytest.raises(sif.SifError, match="make room"):
+        sif.modify(tiny(), "finetune", tmp_path / "copy", data=data)
 
 
 def test_noise_has_the_papers_size_and_follows_the_seed(tiny, tmp_path):

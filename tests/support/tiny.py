@@ -1,5 +1,7 @@
 """Tiny random models of the real architectures, with their real processors."""
 
+import json
+
 import torch
 import transformers as hf
 
@@ -230,3 +232,18 @@ def save_tiny(family, folder, seed=0):
     torch.manual_seed(seed)
     save_random(config, processor, folder)
     return str(folder)
+
+
+def edit_json(path, **changes):
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def save_adapter(base, folder, **settings):
+    """A LoRA adapter that changes the answers, as PEFT saves it. Returns the adapted model."""
+    import peft
+
+    torch.manual_seed(0)
+    config = peft.LoraConfig(r=2, target_modules=["q_proj", "up_proj"], init_lora_weights=False, **settings)
+    adapted = peft.get_peft_model(hf.AutoModelForImageTextToText.from_pretrained(base), config)
+    adapted.save_pretrained(folder)
+    return adapted.eval()

@@ -12,7 +12,6 @@ from transformers import (
     AutoModelForImageTextToText,
     GenerationConfig,
 )
-from transformers.quantizers import AutoHfQuantizer
 
 from sif.digests import sha256
 from sif.errors import InputError
@@ -21,7 +20,7 @@ from sif.local.attention import use_blocked_attention
 from sif.local.devices import best_device as best_device
 from sif.local.devices import best_precision as best_precision
 from sif.local.devices import place, report_placement, require_room
-from sif.local.failures import SERVE_IT, check_weight_files, no_weights
+from sif.local.failures import check_quantisation, check_weight_files, no_weights
 from sif.local.failures import loading as loading
 from sif.local.hub import CONFIG, ModelFiles, base_of, locate
 from sif.local.processors import load_processor
@@ -40,6 +39,7 @@ def read_config(name: str) -> Any:
 def load_checkpoint(name: str, **options: Any) -> tuple[Any, Any]:
     """A frozen vision-language model and its processor. `options` go to `from_pretrained`."""
     config = read_config(name)
+    check_quantisation(name, config)
     processor = load_processor(locate(name))  # before the weights, which may be a long download
     files, base = fetch(name)
     model = _load_model(base, config, options)
@@ -60,6 +60,11 @@ def fetch(name: str) -> tuple[ModelFiles, ModelFiles]:
     return files, base
 
 
+def is_quantised(config: Any) -> bool:
+    """Whether the checkpoint of this configuration stores quantised weights."""
+    return bool(getattr(config, "quantization_config", None))
+
+
 def skeleton(config: Any) -> Any:
     """The model's modules, with weights that have a shape and take no memory."""
     with torch.device("meta"):
@@ -67,6 +72,7 @@ def skeleton(config: Any) -> Any:
 
 
 def count_parameters(config: Any) -> int:
+    """The size of a model, from its configuration alone."""
     return int(skeleton(config).num_parameters())
 
 
@@ -127,12 +133,10 @@ def _config(files: ModelFiles) -> Any:
 
 def _load_model(files: ModelFiles, config: Any, options: dict[str, Any]) -> Any:
     with loading(files.name, GET_IT_AGAIN):
-        quantised = _check_quantisation(files, config)
         parameters = count_parameters(config)
         placement = place(config.get_text_config(), parameters)
-        stored_size = sum(path.stat().st_size for path in files.weights)
-        as_stored = quantised or options.get("dtype") == "auto"
-        require_room(files.name, stored_size if as_stored else parameters * placement.dtype.itemsize, placement)
+        as_stored = is_quantised(config) or options.get("dtype") == "auto"
+        require_room(files.name, files.size if as_stored else parameters * placement.dtype.itemsize, placement)
         model, report = AutoModelForImageTextToText.from_pretrained(
             files.folder,
             trust_remote_code=False,
@@ -150,15 +154,6 @@ def _load_model(files: ModelFiles, config: Any, options: dict[str, Any]) -> Any:
             f"use the {CONFIG} that was saved with these weights."
         )
     return model
-
-
-def _check_quantisation(files: ModelFiles, config: Any) -> bool:
-    """Whether the weights are quantised. transformers would read those of an unknown method as plain numbers."""
-    quantisation = getattr(config, "quantization_config", None)
-    if quantisation and not AutoHfQuantizer.supports_quant_method(quantisation):
-        method = quantisation["quant_method"]
-        raise InputError(f"{files.name} is quantised by {method}, which transformers cannot load: {SERVE_IT}.")
-    return bool(quantisation)
 
 
 def _weight_digests(folder: Path) -> set[str]:

@@ -84,6 +84,11 @@ def is_offloaded(model: Any) -> bool:
     return any(weight.is_meta for weight in model.parameters())
 
 
+def input_device(model: Any) -> torch.device:
+    """Where a model's inputs go: the first device that holds weights. `model.device` may be an offloaded layer's."""
+    return next((weight.device for weight in model.parameters() if not weight.is_meta), best_device())
+
+
 def describe(model: Any) -> str:
     """The devices that hold a model's weights, and their precision."""
     devices = {weight.device for weight in model.parameters()}

@@ -2,15 +2,25 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib.util import find_spec
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub.errors import GatedRepoError
+from transformers.quantizers import AutoHfQuantizer
 
 from sif.errors import InputError, SifError, first_line
+from sif.files import is_disk_full
 from sif.local.batches import is_out_of_memory
 from sif.local.hub import ModelFiles
 
 LFS_POINTER = b"version https://git-lfs"
+# transformers names them too, but one at a time, and only after the download.
+QUANTISER_PACKAGES = {
+    "awq": ["gptqmodel"],
+    "gptq": ["gptqmodel", "optimum"],
+    "compressed-tensors": ["compressed-tensors"],
+}
 SERVE_IT = "serve it, and give sif the server's URL"
 
 
@@ -22,6 +32,8 @@ def loading(name: str, remedy: str = "name a hub id or a model's folder") -> Ite
     except SifError:
         raise
     except Exception as error:
+        if is_disk_full(error):
+            raise
         raise _explained(error, name, remedy) from error
 
 
@@ -37,7 +49,22 @@ def check_weight_files(files: ModelFiles) -> None:
             raise InputError(f"{path} is a Git LFS pointer, not weights: run `git lfs pull` in its folder.")
 
 
+def check_quantisation(name: str, config: Any) -> None:
+    """Refuse what no installed package can read. transformers takes the weights of an unknown method for plain ones."""
+    quantisation = getattr(config, "quantization_config", None)
+    if not quantisation:
+        return
+    method = quantisation.get("quant_method")
+    with loading(name):
+        if not AutoHfQuantizer.supports_quant_method(quantisation):
+            raise InputError(f"{name} is quantised by {method}, which transformers cannot load: {SERVE_IT}.")
+    packages = QUANTISER_PACKAGES.get(method, [])
+    if not all(find_spec(package.replace("-", "_")) for package in packages):
+        raise InputError(f"{name} is quantised by {method}: run `pip install {' '.join(packages)}` to load it.")
+
+
 def no_weights(name: str) -> InputError:
+    """For a folder or a repository without a model in the format of transformers."""
     return InputError(
         f"Cannot load {name} (it lacks config.json, or safetensors or .bin weights): name the "
         "model's own folder or, for a GGUF, the checkpoint that it was converted from."

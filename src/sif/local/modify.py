@@ -13,7 +13,7 @@ from transformers import BitsAndBytesConfig
 from sif.changes import QUANTISING, Change
 from sif.errors import InputError, SifError
 from sif.files import whole_folder
-from sif.local.checkpoint import load_checkpoint, read_config, skeleton, write_checkpoint
+from sif.local.checkpoint import is_quantised, load_checkpoint, read_config, skeleton, write_checkpoint
 from sif.local.devices import is_offloaded
 from sif.local.hub import locate
 from sif.local.modules import expert_weights
@@ -46,7 +46,7 @@ def share_reached(name: str, change: Change) -> float:
 
 def load_to_change(name: str, **options: Any) -> tuple[Any, Any]:
     """A model in its stored precision, with every weight at hand, and its processor."""
-    if getattr(read_config(name), "quantization_config", None):
+    if is_quantised(read_config(name)):
         raise InputError(f"{name} is quantised: start from the full-precision checkpoint, and quantise last.")
     model, processor = load_checkpoint(name, dtype="auto", **options)
     if is_offloaded(model):

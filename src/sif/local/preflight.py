@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from sif.detection.records import Identity
-from sif.errors import InputError, SifError
+from sif.errors import InputError, SifError, first_line
 from sif.inputs.photos import resized
 from sif.local.batches import in_batches, release_memory
 from sif.local.devices import is_offloaded
@@ -25,7 +25,7 @@ def check_can_answer(name: str, overrides: Mapping[str, Any] | None = None) -> I
     """Load a base or a control, have it say one token about an image, and free it again."""
     vlm = VLM.load(name, overrides)
     image = Image.new("RGB", vlm.trigger_size((1, 1)), "grey")
-    _answer(vlm, image, 1)
+    _answer(vlm, name, image, 1)
     identity = vlm.identity(name)
     del vlm
     release_memory()
@@ -49,7 +49,7 @@ def check_source(vlm: VLM, name: str, photo: Image.Image, batch: int = 1) -> int
     """
     require_source(vlm, name)
     image = resized(photo, vlm.trigger_size(photo.size))
-    answer = _answer(vlm, image, PROBE_TOKENS)
+    answer = _answer(vlm, name, image, PROBE_TOKENS)
     if vlm.is_thinking(answer):
         raise _must_think(name)
     if not answer:
@@ -59,8 +59,12 @@ def check_source(vlm: VLM, name: str, photo: Image.Image, batch: int = 1) -> int
     return 1 if batch == 1 else min(batch, vlm.gradient_batch())
 
 
-def _answer(vlm: VLM, image: Image.Image, tokens: int) -> list[int]:
-    (answer,) = in_batches([image], 1, lambda images: vlm.generate(vlm.encode([PROMPT], images), tokens))
+def _answer(vlm: VLM, name: str, image: Image.Image, tokens: int) -> list[int]:
+    try:
+        (answer,) = in_batches([image], 1, lambda images: vlm.generate(vlm.encode([PROMPT], images), tokens))
+    except (RuntimeError, ValueError, IndexError) as error:
+        suspects = "--processor" if vlm.overrides else "that its processor's files are its own"
+        raise InputError(f"{name} cannot answer about an image ({first_line(error)}): check {suspects}.") from error
     return answer
 
 

@@ -16,7 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from sif.detection.records import Identity
 from sif.errors import InputError, first_line
 from sif.local.checkpoint import identify, load_checkpoint
-from sif.local.devices import describe, free_memory
+from sif.local.devices import describe, free_memory, input_device
 from sif.local.memory import activation_bytes, use_gradient_checkpointing
 from sif.local.modules import blocks, vision_tower
 from sif.local.modules import replaced as replaced
@@ -55,7 +55,7 @@ class VLM(Vocabulary):
 
     def __init__(self, model: Any, processor: Any, overrides: Mapping[str, Any] | None = None) -> None:
         super().__init__(model, processor)
-        self.device: torch.device = model.device
+        self.device: torch.device = input_device(model)
         self.tower = vision_tower(model)
         self.layers = list(blocks(model.get_decoder()))  # of the language model
         self.overrides = resolve_overrides(processor, overrides or {})
