@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from sif.detection.records import Identity, MarkedControl
+from sif.detection.relevance import Relevance
 from sif.detection.sequential import SequentialTest, has_weak_signal, hit_rate_below, triggers_needed
 from sif.detection.terms import CONTROL_MARGIN, FLOOR, Terms, Trial
 from sif.detection.watermark import USABLE_COUNTED, USABLE_TOKENS, Score
@@ -72,7 +73,8 @@ def _off_topic(trial: Trial) -> str:
 
 def photos_are_alike(terms: Terms, count: int) -> bool:
     """Whether even the source's answers to the first `count` triggers do not tell their photos apart."""
-    return count >= FEWEST_TO_JUDGE and not Trial(terms).extend(terms.source[:count]).relevance.holds(count)
+    source = Relevance(terms.photos, terms.source)
+    return len(source.shares(count)) >= FEWEST_TO_JUDGE and not source.holds(count)
 
 
 def all_alike(scores: Sequence[Score], prompts: Sequence[str]) -> bool:
@@ -143,13 +145,12 @@ def lacking_controls(terms: Terms, count: int) -> Iterator[str]:
         )
     if terms.is_controlled(count):
         return
+    yield (
+        "A control is lacking: no unrelated model has answered these triggers at length and about their photos. "
+        "Run `sif calibrate` with one, best one that shares the source's vision encoder."
+    )
     if photos_are_alike(terms, count):
-        yield f"No control can count, as not even the source's answers tell the photos apart. {MORE_VARIED}"
-    else:
-        yield (
-            "A control is lacking: no unrelated model has answered these triggers at length and about their photos. "
-            "Run `sif calibrate` with one, best one that shares the source's vision encoder."
-        )
+        yield f"A control may never count, as not even the source's answers tell the photos apart. {MORE_VARIED}"
 
 
 def unsettled_signal(trial: Trial, gamma: float) -> Iterator[str]:
