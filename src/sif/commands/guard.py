@@ -8,10 +8,10 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from sif.conditions.builder import overrides_for
 from sif.files import StrPath
 from sif.progress import Progress, silent
 from sif.responders.api.access import Access
+from sif.responders.llama_cpp import is_gguf
 from sif.sda.attack import MEANING, REFERENCE, Attack, load_metrics
 from sif.sda.gates import Gates
 from sif.sda.guarded import BATCH, Guarded
@@ -22,6 +22,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Guard:
+    """A guard that is serving."""
+
     url: str  # the base URL to ask
     filter: Guarded  # with its `thresholds`, and its counts of `served` and `replaced` answers
 
@@ -41,8 +43,12 @@ def guard(
     access: Access | None = None,
     progress: Progress = silent,
 ) -> Iterator[Guard]:
-    """Serve `upstream` (a model or a URL) for the length of a `with` block. Port 0 takes a free one."""
-    attack, remote = Attack(gates, traffic), is_url(os.fspath(upstream))
+    """Serve `upstream` (a model, GGUF files or a URL) for the length of a `with` block. Port 0 takes a free one."""
+    attack = Attack(gates, traffic)
+    upstream = os.fspath(upstream)
+    reference = os.fspath(reference or REFERENCE)
+    remote = is_url(upstream) or is_gguf(upstream)
+    from sif.local.processors import overrides_for
     from sif.sda.proxy import listen, serving
 
     with listen(host, port) as listener, ExitStack() as held:
@@ -51,9 +57,9 @@ def guard(
             log.warning("The guard asks for no key: anyone who can reach %s can use the upstream.", host)
         options = SuspectOptions(model, None if remote else processor, access, batch=BATCH)
         inner = held.enter_context(open_suspect(upstream, options)).responder
-        name = os.fspath(reference or REFERENCE)
-        overrides = processor if remote else overrides_for(name, os.fspath(upstream), processor or {})
-        metrics = load_metrics(name, overrides, meaning or MEANING)
+        overrides = processor if remote else overrides_for(reference, upstream, processor)
+        metrics = load_metrics(reference, overrides, meaning or MEANING)
         guarded = attack.around(inner, metrics, progress, remote=remote)
+        bracketed = f"[{address}]" if ":" in address else address
         with serving(guarded, model or "model", listener):
-            yield Guard(f"http://{f'[{address}]' if ':' in address else address}:{port}/v1", guarded)
+            yield Guard(f"http://{bracketed}:{port}/v1", guarded)

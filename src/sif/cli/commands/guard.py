@@ -1,6 +1,5 @@
 """`sif guard`: its options, and what it prints."""
 
-import signal
 import threading
 from contextlib import ExitStack, suppress
 from typing import Annotated
@@ -14,7 +13,7 @@ from sif.responders.api.access import Access
 
 
 def guard(
-    upstream: Annotated[str, Argument(metavar="UPSTREAM", help="A hub id, a folder, or a server's base URL.")],
+    upstream: Annotated[str, Argument(metavar="UPSTREAM", help="A model, GGUF files, or a server's base URL.")],
     reference: o.Reference = None,
     port: Annotated[int, Option(metavar="P", help="Where to listen.")] = 8000,
     host: Annotated[str, Option(metavar="ADDRESS", help="The guard asks for no key.")] = "127.0.0.1",
@@ -35,12 +34,19 @@ def guard(
     with ExitStack() as held:
         with showing_progress() as progress:
             serving = sif.guard(
-                upstream, reference=reference, port=port, host=host, model=model, gates=o.gates(gate), traffic=traffic,
-                meaning=meaning, processor=o.assignments("--processor", processor),
-                access=o.access(api_key_env, header, body, drop, concurrency), progress=progress,
-            )  # fmt: skip
+                upstream,
+                reference=reference,
+                port=port,
+                host=host,
+                model=model,
+                gates=o.gates(gate),
+                traffic=traffic,
+                meaning=meaning,
+                processor=o.assignments("--processor", processor),
+                access=o.access(api_key_env, header, body, drop, concurrency),
+                progress=progress,
+            )
             running = held.enter_context(serving)
-        signal.signal(signal.SIGTERM, signal.default_int_handler)
         with suppress(KeyboardInterrupt):
             print(f"Serving at {running.url}", flush=True)
             threading.Event().wait()
