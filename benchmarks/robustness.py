@@ -16,8 +16,8 @@ from suspects import divergence, fine_tune, same_encoder_stranger
 import sif
 from sif.cli.main import keep_freed_memory
 from sif.commands.demo import CONTROL, ONE_TILE, SOURCE
-from sif.commands.stress import measure
 from sif.conditions.models import BATCH
+from sif.conditions.survival import measure
 from sif.detection.rates import wilson_interval
 from sif.inputs.photos import load_photo
 from sif.local.checkpoint import seeded

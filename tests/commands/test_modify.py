@@ -124,21 +124,6 @@ def test_bad_requests_are_refused_and_nothing_is_overwritten(tiny, data, tmp_pat
     assert {path.name for path in tmp_path.iterdir()} == {"photos"}
 
 
-def test_stress_measures_each_condition_on_the_source(tiny, photos, tmp_path, cli):
-    settings = {"answer_tokens": 8, "extra_rounds": 0}
-    made = sif.make(tiny(), photos, tmp_path / "set", count=2, steps=1, min_tokens=0, settings=settings)
-    names = ["source", "noise:0.1+4bit+length:9", "blur:5+length:9", f"model:{tiny('smolvlm')}+length:9"]
-    result = cli("stress", tmp_path / "set", *(f"--under={name}" for name in names), "--samples", 2, "--json").json
-    assert [(row["condition"], row["answers"], row["queries"]) for row in result["conditions"]] == [
-        (name, 6, 2) for name in names
-    ]
-    source, *others = (row["texts"] for row in result["conditions"])
-    assert [texts[0].strip() for texts in source] == [trigger.answer for trigger in made.triggers]
-    assert len(set(source[0])) == 3 and not any(source[0][0].startswith(texts[0][0]) for texts in others)
-    assert (tmp_path / "set" / "stress.png").read_bytes().startswith(b"\x89PNG")
-    assert cli("stress", tmp_path / "set", "--source", tiny("llava", 1)).refused("weights")
-
-
 @pytest.mark.parametrize("kind", ["causal", "seq2seq"])
 def test_a_local_writer_returns_only_what_it_wrote(tmp_path, kind):
     torch.manual_seed(0)

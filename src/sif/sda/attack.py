@@ -3,9 +3,11 @@
 import logging
 import os
 from collections.abc import Mapping
+from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from sif.digests import sha256, short_digest
 from sif.errors import require_extra
 from sif.files import StrPath
 from sif.progress import Progress
@@ -39,6 +41,12 @@ class Attack:
         self.gates = choose_gates(gates, traffic is not None)
         self.traffic = Traffic([]) if traffic is None else Traffic.read(Path(traffic))
         check_enough(self.gates, len(self.traffic))
+
+    @cached_property
+    def digest(self) -> str:
+        """Of the gates, and of the traffic's content."""
+        photo_digest = cache(lambda path: sha256(path.read_bytes()) if path else None)
+        return short_digest([self.gates, [(photo_digest(path), question) for path, question in self.traffic.items]])
 
     def around(self, inner: Responder, metrics: "LocalMetrics", progress: Progress, *, remote: bool = False) -> Guarded:
         """`inner` behind the gates, calibrated on the traffic. A `remote` one is asked beside the reference."""
