@@ -1,17 +1,19 @@
 import json
+import shutil
 from pathlib import Path
 
 import pytest
-from support.fakes import answers, calibrate_with, fake_set, save_photos
+from support.fakes import answers, calibrate_with, fake_set, picture, save_photos
 from support.mock_server import serving
 
 import sif
+from sif.studies import cache as cache_module
 from sif.studies import robustness
 from sif.studies.cache import StudyCache, StudySet
 from sif.studies.catalogue import STUDIES
-from sif.studies.data import as_files
+from sif.studies.data import Dataset, as_files, table_digest
 from sif.studies.measurement import FMR, rate
-from sif.studies.plan import Dataset, Plan, plan_of, read_plan
+from sif.studies.plan import Plan, plan_of, read_plan
 from sif.studies.published import FIGURES, published
 from sif.studies.render import markdown
 
@@ -45,7 +47,7 @@ def test_each_study_runs_and_a_rerun_asks_nothing_again(folder, study, monkeypat
     assert all(any(record["row"].startswith(method) for record in found) for method in STUDIES[study].methods)
     assert all(record["value"] is not None for record in found if record["row"] == "pla")
     assert any(record["published"] is not None for record in found) == (study not in ("reliability", "budget"))
-    for costly in ("make", "modify", "calibrate", "open_suspect"):
+    for costly in ("make", "modify", "calibrate", "load_model"):
         monkeypatch.setattr(f"sif.studies.cache.{costly}", None)
     assert sif.bench(study, folder, quick=True).markdown == result.markdown
 
@@ -55,6 +57,75 @@ def test_repeats_make_new_sets_and_studies_share_the_old(folder, cli):
     once, twice = cli("bench", "noise", *options).json, cli("bench", "perplexity", *options, "--repeats", 2).json
     sets = [{json.loads(Path(path).read_text())["set"] for path in each["records"]} - {None} for each in (once, twice)]
     assert len(sets[1]) == 2 and sets[0] < sets[1] and "±" in twice["markdown"]
+
+
+def test_what_changes_in_place_is_measured_again_and_nothing_else_is(tmp_path, tiny, photos, monkeypatch):
+    models = {
+        name: str(shutil.copytree(tiny("llava", seed), tmp_path / name))
+        for seed, name in enumerate(["source", "control", "suspect"])
+    }
+    calls = []
+
+    def counted(name, job):
+        return lambda *arguments, **options: calls.append(name) or job(*arguments, **options)
+
+    for name in ("make", "calibrate", "load_model"):
+        monkeypatch.setattr(cache_module, name, counted(name, getattr(cache_module, name)))
+    plan = Plan(
+        model=models["source"],
+        photos=photos,
+        controls=[models["control"]],
+        count=1,
+        settings={"paper": {"steps": 1, "min_tokens": 0, "teacher_tokens": 2}},
+    )
+
+    def measure(changed=None, seed=None):
+        """The costly work that it took, and the answers of the control and of a pruned suspect."""
+        if changed:
+            shutil.copytree(tiny("llava", seed), models[changed], dirs_exist_ok=True)
+        calls.clear()
+        cache = StudyCache(plan, tmp_path / "out")
+        made = cache.study_set("paper")
+        (control,) = made.detector.evidence.controls
+        (condition,) = cache.conditions(f"model:{models['suspect']}+prune:both", plan.model)
+        suspect = cache.answers(made, condition)
+        return calls.copy(), control.answers, suspect
+
+    everything, control, suspect = measure()
+    assert everything == ["make", "calibrate", "load_model"]
+    (photos / "photo0.jpg").rename(photos / "renamed.jpg")
+    assert measure() == ([], control, suspect)
+    work, _, new_suspect = measure("suspect", 1)
+    assert work == ["load_model"] and new_suspect != suspect
+    work, new_control, _ = measure("control", 2)
+    assert work == ["calibrate"] and new_control != control
+    assert measure("source", 1)[0] == everything
+    picture(99).save(photos / "photo1.jpg")
+    assert measure()[0] == everything
+
+
+def test_a_table_is_known_by_its_images_too(tmp_path):
+    table = tmp_path / "table.csv"
+    table.write_text("image,question,answer\nphoto.png,Q,A\n,Q,A")
+    digests = []
+    for seed in (0, 1, 0):
+        picture(seed).save(tmp_path / "photo.png")
+        digests.append(table_digest(table))
+    assert digests[0] == digests[2] != digests[1]
+
+
+def test_a_setting_is_used_under_any_spelling_and_options_beat_the_plan(tmp_path):
+    stated = {"model": "m", "methods": ["Pla", "pla"], "settings": {"Pla": {"steps": 7, "budget": 3, "count": 5}}}
+
+    def terms(**options):
+        plan = plan_of(stated, options)
+        assert plan.methods == ["pla"]
+        count, settings = StudyCache(plan, tmp_path).terms("pla", {})
+        return count, settings["steps"], settings["budget"]
+
+    assert terms() == (5, 7, 3)
+    assert terms(settings={"PLA": {"steps": 100}, "pla": {"count": 6}}) == (6, 100, 3)
+    assert terms(steps=9, count=2) == (2, 9, 3)
 
 
 def test_the_judge_rules_on_triggers_and_on_benign_traffic_once(folder):
@@ -93,10 +164,11 @@ def test_a_data_set_becomes_plain_files(tmp_path, monkeypatch):
     source = save_photos(tmp_path / "source", 3)
     rows = [{"file_name": f"photo{at}.jpg", "q": f"Q{at}", "answers": ["A", "B"]} for at in range(3)]
     (source / "metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    table = as_files(
-        Dataset(dataset=str(source), question="q", answer="answers", limit=2), tmp_path / "data", ("question", "answer")
-    )
+    data = Dataset(dataset=str(source), question="q", answer="answers", limit=2)
+    table = as_files(data, tmp_path / "data", ("question", "answer"))
     assert json.loads(table.read_text().splitlines()[-1]) == {"image": "1.jpg", "question": "Q1", "answer": "A"}
+    (source / "metadata.jsonl").write_text("\n".join(map(json.dumps, rows)).replace("Q1", "Changed"))
+    assert "Changed" in as_files(data, tmp_path / "data", ("question", "answer")).read_text()
     with pytest.raises(sif.InputError, match="no column 'question'"):
         as_files(Dataset(dataset=str(source)), tmp_path / "data", ("question",))
 
@@ -111,6 +183,8 @@ def test_bad_plans_are_refused_before_any_work(tmp_path, cli, tiny, photos):
         ("model = ", "TOML"),
         ('model = "m"\ncolour = 1', "colour"),
         ('model = "m"\ncount = 0', "count"),
+        ('model = "m"\nsettings.pla.count = 0', "count of pla"),
+        ('model = "m"\nsettings.steps = 5', "by recipe"),
     ]:
         plan.write_text(text)
         assert cli(*command, "--plan", plan).refused(word)

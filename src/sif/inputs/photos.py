@@ -101,9 +101,14 @@ def decoded(photos: Iterable[Photo]) -> Iterator[tuple[Photo, Image.Image]]:
             yield photo, image
 
 
+def image_beside(table: Path, name: str) -> Path:
+    """The file that a table means by this name, which may have been typed on Windows."""
+    return table.parent / name.replace("\\", "/")
+
+
 def photo_beside(table: Path, place: str, name: str, checked: set[Path]) -> Path:
     """The photo that a table names at `place`. It must load; `checked` remembers those that did."""
-    path = table.parent / name.replace("\\", "/")
+    path = image_beside(table, name)
     if path not in checked:
         try:
             load_photo(path)

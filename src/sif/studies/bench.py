@@ -4,7 +4,7 @@ import logging
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
@@ -12,13 +12,17 @@ from sif.digests import short_digest
 from sif.errors import InputError, require_extra
 from sif.files import StrPath, locked, write_whole
 from sif.progress import Progress, silent
-from sif.recipes import recipe_named
 from sif.studies.plan import Plan, plan_of, read_plan
+
+if TYPE_CHECKING:
+    from sif.studies.cache import Terms
 
 log = logging.getLogger(__name__)
 
 
 class Benched(BaseModel):
+    """The files that a study wrote, and the text of its page."""
+
     page: str
     figure: str
     records: list[str]  # a JSON file for each measurement
@@ -31,65 +35,72 @@ def bench(
     *,
     plan: StrPath | None = None,
     quick: bool = False,
-    settings: Mapping[str, Any] | None = None,
     progress: Progress = silent,
     **fields: Any,
 ) -> Benched:
-    """`fields` are those of a plan, and override the file's; `settings` is one of them. Run again, it resumes."""
+    """Run a study in the folder `out`. `fields` are those of a plan, and override the file's. Run again, it resumes."""
     require_extra("bench", "sif bench")
-    from sif.studies.cache import StudyCache
     from sif.studies.catalogue import STUDIES
-    from sif.studies.measurement import Measurement
-    from sif.studies.published import published
     from sif.studies.quick import quick_plan
-    from sif.studies.render import figure, markdown
 
     if study not in STUDIES:
         raise InputError(f"There is no study {study!r}: choose from {', '.join(STUDIES)}.")
     if quick and (plan or fields.get("model")):
         raise InputError("--quick brings its own tiny models: leave out --plan and --model.")
-    folder, (title, run, usual) = Path(out), STUDIES[study]
+    folder = Path(out)
+    stated = read_plan(Path(plan)) if plan else {}
     given = {name: _plain(value) for name, value in fields.items() if value not in (None, [], {})}
     with locked(folder, f"Another `sif bench` is working in {folder}: wait for it to end."):
-        stated = quick_plan(folder / "quick") if quick else read_plan(Path(plan)) if plan else {}
-        chosen = plan_of(stated | given)
-        for method, own in (settings or {}).items():
-            chosen.settings[method] = chosen.settings.get(method, {}) | own
-        for name in chosen.settings:
-            recipe_named(name)
-        methods, cache = (
-            [recipe_named(name).name for name in chosen.methods or usual],
-            StudyCache(chosen, folder, progress),
-        )
-        sizes = {method: cache.terms(method, {}) for method in methods}
-        paths, store = [], folder / "records" / study / short_digest(chosen.model_dump(mode="json"))
-        write_whole(store / "plan.json", chosen.model_dump_json(indent=1, exclude={"judge", "judge_key_env"}).encode())
-        for number, measured in enumerate(run(cache, methods)):
-            paths.append(store / f"{number:04d}.json")
-            measured.model_copy(update={"published": published(chosen.published, study, measured)}).save(paths[-1])
-        records = [Measurement.load(path) for path in paths]
-        page = markdown(title, _preface(chosen, sizes, quick), records, f"{study}.png")
-        write_whole(folder / f"{study}.png", figure(title, records))
-        write_whole(folder / f"{study}.md", page.encode())
-    return Benched(
-        page=str(folder / f"{study}.md"),
-        figure=str(folder / f"{study}.png"),
-        records=list(map(str, paths)),
-        markdown=page,
-    )
+        if quick:
+            stated = quick_plan(folder / "quick")
+        chosen = plan_of(stated, given)
+        methods = chosen.methods or STUDIES[study].methods
+        for name in given.get("settings", {}):
+            if name.lower() not in methods:
+                log.warning("This study does not run %s, so its settings have no effect: see --method.", name)
+        return _run(study, chosen, methods, folder, quick, progress)
+
+
+def _run(name: str, plan: Plan, methods: Sequence[str], folder: Path, quick: bool, progress: Progress) -> Benched:
+    from sif.studies.cache import StudyCache
+    from sif.studies.catalogue import STUDIES
+    from sif.studies.published import published
+    from sif.studies.render import figure, markdown
+
+    study = STUDIES[name]
+    cache = StudyCache(plan, folder, progress)
+    terms = {method: cache.terms(method, {}) for method in methods}
+    store = folder / "records" / name / short_digest(plan.model_dump(mode="json"))
+    write_whole(store / "plan.json", plan.model_dump_json(indent=1, exclude={"judge", "judge_key_env"}).encode())
+    records = []
+    paths = []
+    for number, measured in enumerate(study.run(cache, methods)):
+        record = measured.model_copy(update={"published": published(plan.published, name, measured)})
+        path = store / f"{number:04d}.json"
+        record.save(path, durable=False)  # a rerun writes it again
+        records.append(record)
+        paths.append(str(path))
+
+    page_path = folder / f"{name}.md"
+    figure_path = folder / f"{name}.png"
+    page = markdown(study.title, _preface(plan, terms, quick), records, figure_path.name)
+    write_whole(figure_path, figure(study.title, records))
+    write_whole(page_path, page.encode())
+    return Benched(page=str(page_path), figure=str(figure_path), records=paths, markdown=page)
 
 
 def _plain(value: Any) -> Any:
+    """Paths as text, and any sequence as a list."""
     if isinstance(value, Sequence) and not isinstance(value, str):
-        return list(map(_plain, value))
+        return [_plain(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
-def _preface(plan: Plan, sizes: Mapping[str, tuple[int, Mapping[str, Any]]], quick: bool) -> str:
+def _preface(plan: Plan, terms: Mapping[str, "Terms"], quick: bool) -> str:
     model = "Tiny random models, so the figures mean nothing" if quick else f"Model: {plan.model}"
-    listed = "; ".join(f"{method}, {count} of {settings['steps']}" for method, (count, settings) in sizes.items())
+    sizes = "; ".join(f"{method}, {each.triggers} of {each.settings['steps']}" for method, each in terms.items())
     spread = f", and ± is the standard deviation over {plan.repeats} runs" if plan.repeats > 1 else ""
     return (
-        f"{model}. Triggers and steps: {listed}. A rate has its counts and its 95% Wilson interval{spread}. "
+        f"{model}. Triggers and steps: {sizes}. A rate has its counts and its 95% Wilson interval{spread}. "
         f"A figure in *[brackets]* is the paper's, on {plan.published}."
     )

@@ -1,32 +1,33 @@
 """The folder that studies share. Whatever is costly is made once, and found again by what it was made from."""
 
-import json
+import shutil
 import time
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from sif.commands.calibrate import calibrate
 from sif.commands.make import make
 from sif.commands.modify import modify
-from sif.conditions.builder import ConditionBuilder, open_suspect, overrides_for
+from sif.conditions.builder import ConditionBuilder
+from sif.conditions.models import load_model, model_digest
 from sif.conditions.parsing import Condition, parse_conditions
 from sif.detection.detector import Detector, detector_for
 from sif.detection.records import Rule
 from sif.digests import short_digest
-from sif.errors import InputError
-from sif.files import write_whole
 from sif.inputs.prompts import BUNDLED, read_prompts
-from sif.local.checkpoint import seeded
+from sif.local.seeding import seeded
 from sif.progress import Progress, silent
 from sif.recipes import build_recipe
 from sif.recipes.baselines import Instruction, ProFLingo
+from sif.responders.asking import answers_to
 from sif.responders.base import Query, Responder
-from sif.store.keys import write_key
+from sif.store.controls import control_folder
 from sif.store.sets import MANIFEST, FingerprintSet
-from sif.studies.data import as_files
+from sif.studies import json_cache
+from sif.studies.data import Data, as_files, photos_digest, table_digest
 from sif.studies.plan import Plan
 from sif.verification.asking import query_for
 
@@ -43,126 +44,196 @@ class StudySet:
     detector: Detector = field(repr=False)
     seconds: float  # that `make` took, in the run that finished it
 
-    def queries(self) -> Iterable[Query]:
+    def queries(self) -> Iterator[Query]:
+        """Each trigger's query, in order."""
         return (query_for(self.fingerprints, index) for index in range(len(self.fingerprints.triggers)))
+
+    @property
+    def prompts(self) -> list[str]:
+        """Each trigger's prompt, in order."""
+        return [trigger.prompt for trigger in self.fingerprints.triggers]
+
+
+class Terms(NamedTuple):
+    """How many triggers a method gets, and all its settings."""
+
+    triggers: int
+    settings: dict[str, Any]
+
+
+class Answered(NamedTuple):
+    """A suspect's answers in order, and the time that they took."""
+
+    answers: list[str]
+    seconds: float
 
 
 class StudyCache:
-    def __init__(self, plan: Plan, folder: Path, progress: Progress = silent) -> None:
-        self.plan, self.folder, self.progress = plan, folder.resolve(), progress
-        self.stage = ConditionBuilder(plan.model, plan.processor, meaning=plan.meaning, progress=progress)
-        self._loaded: dict[object, Responder] = {}
+    """Makes a plan's sets, changed models and answers on demand, and keeps them in a folder."""
 
-    def kept(self, kind: str, recipe: Any, work: Callable[[], Any], afresh: bool = False) -> Any:
-        """The JSON result of `work`, done only if it has not been for this `recipe`."""
-        path = self.folder / kind / f"{short_digest(recipe)}.json"
-        if afresh or not path.exists():
-            write_whole(path, json.dumps(work()).encode())
-        return json.loads(path.read_bytes())
+    def __init__(self, plan: Plan, folder: Path, progress: Progress = silent) -> None:
+        self.plan = plan
+        self.folder = folder.resolve()
+        self.progress = progress
+        self.builder = ConditionBuilder(plan.model, plan.processor, meaning=plan.meaning, progress=progress)
+        self._digest_of = cache(model_digest)  # it reads every weight
+        self._loaded: dict[object, Responder] = {}  # at most one suspect, as the next needs the memory
+
+    def path_for(self, kind: str, made_from: Any) -> Path:
+        """Where a JSON result of this kind is kept."""
+        return self.folder / kind / f"{short_digest(made_from)}.json"
+
+    def cached(self, kind: str, made_from: Any, work: Callable[[], Any]) -> Any:
+        """The JSON result of `work`, which is done only if nothing was `made_from` the same before."""
+        return json_cache.cached(self.path_for(kind, made_from), work)
+
+    def files_of(self, data: Data, columns: tuple[str, ...] = ()) -> Path:
+        """The plan's data as a folder of photos or, with `columns` besides the image, as a table."""
+        return as_files(data, self.folder / "data", columns)
 
     @cached_property
     def photos(self) -> Path | None:
-        return as_files(self.plan.photos, self.folder / "data") if self.plan.photos else None
+        """The folder that triggers are made from."""
+        return self.files_of(self.plan.photos) if self.plan.photos else None
 
-    def terms(self, method: str, changes: Mapping[str, Any]) -> tuple[int, dict[str, Any]]:
-        """How many triggers the method gets, and all its settings."""
+    @cached_property
+    def _inputs(self) -> list[Any]:
+        """What every set is made from. A set records its model's name, so that counts as well as the contents."""
         plan = self.plan
-        given = ({"steps": plan.steps} if plan.steps else {}) | plan.settings.get(method, {}) | dict(changes)
+        photos = photos_digest(self.photos) if self.photos else None
+        prompts = read_prompts(plan.prompts or BUNDLED)
+        return [plan.model, self._digest_of(plan.model), plan.processor, photos, prompts]
+
+    def terms(self, method: str, changes: Mapping[str, Any]) -> Terms:
+        """What the plan gives a method, with `changes` to its settings."""
+        plan = self.plan
+        steps = {"steps": plan.steps} if plan.steps else {}
+        given = steps | plan.settings.get(method, {}) | dict(changes)
         count = given.pop("count", plan.count)
         recipe = build_recipe(method, given)
         if isinstance(recipe, ProFLingo | Instruction):
             count = min(count, len(recipe.pairs) if isinstance(recipe, ProFLingo) else recipe.secrets)
-        return count, recipe.model_dump(mode="json")
+        return Terms(count, recipe.model_dump(mode="json"))
 
     def study_set(self, method: str, repeat: int = 0, **changes: Any) -> StudySet:
-        plan, (count, settings) = self.plan, self.terms(method, changes)
-        prompts, seed = read_prompts(plan.prompts or BUNDLED), plan.seed + repeat
-        terms = [plan.model, plan.processor, str(self.photos), prompts, method, settings, count, seed]
-        folder = self.folder / "sets" / f"{method}-{short_digest(terms)}"
-
-        def finish() -> float:
-            self._loaded.clear()
-            began = time.perf_counter()
-            make(
-                plan.model, self.photos, folder, count=count, recipe=method, settings=settings, seed=seed,
-                base="none",
-                key=self._key(seed), prompts=plan.prompts, processor=plan.processor, batch=plan.batch,
-                workers=None if method == Instruction.name else plan.workers,
-                ray=None if method == Instruction.name else plan.ray, progress=self.progress,
-            )  # fmt: skip
-            return time.perf_counter() - began
-
-        seconds = self.kept("made", terms, finish)
-        if not (folder / MANIFEST).exists():  # it was deleted
-            finish()
+        """The method's set for one repeat, made and calibrated if it has not been."""
+        terms = self.terms(method, changes)
+        seed = self.plan.seed + repeat
+        made_from = [self._inputs, method, terms, seed]
+        folder = self.folder / "sets" / f"{method}-{short_digest(made_from)}"
+        if not (folder / MANIFEST).exists():  # it may have been deleted
+            self.path_for("made", made_from).unlink(missing_ok=True)
+        seconds = self.cached("made", made_from, lambda: self._make(method, terms, seed, folder))
         fingerprints = FingerprintSet.open(folder)
-        detector = fingerprints.detector()
-        answered = {control.who.name: len(control.answers) for control in detector.evidence.controls}
-        for control in plan.controls if isinstance(fingerprints.rule, Rule) else ():
-            if answered.get(control, 0) < count:
-                overrides = overrides_for(control, plan.model, plan.processor)
-                calibrate(folder, control, processor=overrides, progress=self.progress)
-                detector = fingerprints.detector()
-        return StudySet(method, repeat, fingerprints, with_controls(detector, plan.controls), seconds)
+        if isinstance(fingerprints.rule, Rule):  # a baseline's targets need no control
+            for control in self.plan.controls:
+                self._calibrate(fingerprints, control)
+        detector = with_controls(fingerprints.detector(), self.plan.controls)
+        return StudySet(method, repeat, fingerprints, detector, seconds)
 
-    def _key(self, seed: int) -> Path:
-        """The sets of one repeat share a key, so that methods are compared on the same green lists."""
-        path = self.folder / "keys" / f"{seed}.key"
-        if not path.exists():
-            write_key(path)
-        return path
+    def _make(self, method: str, terms: Terms, seed: int, folder: Path) -> float:
+        """Make or finish a set, and return the seconds that this took."""
+        plan = self.plan
+        can_use_workers = method != Instruction.name
+        self._loaded.clear()
+        began = time.perf_counter()
+        make(
+            plan.model,
+            self.photos,
+            folder,
+            count=terms.triggers,
+            recipe=method,
+            settings=terms.settings,
+            seed=seed,
+            base="none",
+            prompts=plan.prompts,
+            processor=plan.processor,
+            batch=plan.batch,
+            workers=plan.workers if can_use_workers else None,
+            ray=plan.ray if can_use_workers else None,
+            progress=self.progress,
+        )
+        return time.perf_counter() - began
 
-    def scenarios(self, condition: str, source: str) -> list[Condition]:
-        """A fine-tune from the plan is trained on first use."""
-        if not condition.startswith(FINETUNE):
-            return parse_conditions([condition])
-        tune = self.plan.finetunes[condition.removeprefix(FINETUNE)]
-        terms = [source, tune.model_dump(mode="json"), self.plan.processor, self.plan.seed]
-        copy = self.folder / "models" / f"finetune-{short_digest(terms)}"
+    def _calibrate(self, fingerprints: FingerprintSet, control: str) -> None:
+        """Have the control answer the set, in place of any other model that once had its name."""
+        contents = self._digest_of(control)
+        record = self.path_for("controls", [fingerprints.manifest.id, control])
+        stored = [each for each in fingerprints.controls() if each.who.name == control]
+        if json_cache.cached(record, lambda: contents) != contents:
+            for outdated in stored:
+                shutil.rmtree(control_folder(fingerprints.folder, outdated.who))
+            json_cache.store(record, contents)
+        elif any(len(each.answers) == len(fingerprints.triggers) for each in stored):
+            return
+        self._loaded.clear()
+        calibrate(fingerprints.folder, control, processor=self.builder.overrides_for(control), progress=self.progress)
+
+    def conditions(self, name: str, source: str) -> list[Condition]:
+        """What a column's condition stands for. A fine-tune from the plan is trained on first use."""
+        if not name.startswith(FINETUNE):
+            return parse_conditions([name])
+        return parse_conditions([f"model:{self._finetuned(name.removeprefix(FINETUNE), source)}"])
+
+    def _finetuned(self, name: str, source: str) -> Path:
+        plan = self.plan
+        finetune = plan.finetunes[name]
+        table = self.files_of(finetune.data, ("question", "answer"))
+        how = finetune.model_dump(mode="json", exclude={"data"})
+        made_from = [self._digest_of(source), table_digest(table), how, plan.processor, plan.seed]
+        copy = self.folder / "models" / f"finetune-{short_digest(made_from)}"
         if not copy.exists():
             self._loaded.clear()
             modify(
-                source, "lora" if tune.lora else "finetune", copy,
-                data=as_files(tune.data, self.folder / "data", ("question", "answer")), train_vision=tune.train_vision,
-                settings=tune.training.model_dump(), processor=self.plan.processor, seed=self.plan.seed,
+                source,
+                "lora" if finetune.lora else "finetune",
+                copy,
+                data=table,
+                train_vision=finetune.train_vision,
+                settings=finetune.training.model_dump(),
+                processor=plan.processor,
+                seed=plan.seed,
                 progress=self.progress,
-            )  # fmt: skip
-        return [Condition(f"model:{copy}", model=str(copy))]
+            )
+        return copy
 
-    def answers(self, study_set: StudySet, scenario: Condition) -> list[str]:
+    def answers(self, study_set: StudySet, condition: Condition) -> list[str]:
+        """The answers to a set under a condition. The set itself holds those of the source and the controls."""
         fingerprints = study_set.fingerprints
-        if scenario.name == "source":
+        if condition.name == "source":
             return [trigger.source_answer for trigger in fingerprints.triggers]
-        controls = {f"model:{control.who.name}": control.answers for control in study_set.detector.evidence.controls}
-        return (
-            controls.get(scenario.name)
-            or self.ask(fingerprints.manifest.id, study_set.queries(), scenario, fingerprints.source)[0]
-        )
+        for control in study_set.detector.evidence.controls:
+            if condition.name == f"model:{control.who.name}":
+                return control.answers
+        return self.ask(fingerprints.manifest.id, study_set.queries(), condition, fingerprints.source).answers
 
-    def ask(self, about: Any, queries: Iterable[Query], scenario: Condition, source: str) -> tuple[list[str], float]:
-        """The answers in order, and the seconds that they took. `about` tells these queries from others."""
+    def ask(self, about: Any, queries: Iterable[Query], condition: Condition, source: str) -> Answered:
+        """Ask `source` under a condition, once. `about` tells these queries from others."""
         plan = self.plan
 
-        def work() -> tuple[list[str], float]:
-            suspect = source if scenario.model is None else None, scenario.suspect
-            if suspect not in self._loaded:
-                self._loaded.clear()  # the next one needs the memory
-                overrides = overrides_for(scenario.model or source, plan.model, plan.processor)
-                self._loaded[suspect] = open_suspect(scenario, source, overrides, plan.seed, self.folder / "models")
-            responder, began = self.stage.wrapped(self._loaded[suspect], scenario), time.perf_counter()
-            with seeded(plan.seed, about, scenario.name):
-                texts = {reply.index: reply.text or "" for reply in responder.answer(queries)}
-            return [texts[index] for index in sorted(texts)], time.perf_counter() - began
+        def work() -> Answered:
+            responder = self.builder.wrapped(self._suspect(condition, source), condition)
+            began = time.perf_counter()
+            with seeded(plan.seed, about, condition.name):
+                answers = answers_to(responder, queries)
+            return Answered(answers, time.perf_counter() - began)
 
-        texts, seconds = self.kept("answers", [about, source, scenario.name, plan.processor, plan.seed], work)
-        return texts, seconds
+        models = [condition.model or source, condition.paraphraser, condition.reference]
+        contents = [self._digest_of(name) for name in models if name]
+        made_from = [about, condition.name, contents, plan.processor, plan.seed]
+        return Answered(*self.cached("answers", made_from, work))
 
-    def needs(self, name: str, what: str) -> Any:
-        if not (value := getattr(self.plan, name)):
-            raise InputError(f"This study needs {what}: give --{name.removesuffix('s')}, or `{name}` in the plan.")
-        return value
+    def _suspect(self, condition: Condition, source: str) -> Responder:
+        model = condition.model or source
+        key = (model, condition.suspect)
+        if key not in self._loaded:
+            self._loaded.clear()
+            overrides = self.builder.overrides_for(model)
+            self._loaded[key] = load_model(condition, source, overrides, self.plan.seed, self.folder / "models")
+        return self._loaded[key]
 
 
-def with_controls(detector: Detector, names: Sequence[str]) -> Detector:
+def with_controls(detector: Detector, names: Collection[str]) -> Detector:
+    """The detector, as if only these controls had answered."""
     controls = [control for control in detector.evidence.controls if control.who.name in names]
     return detector_for(detector.evidence.model_copy(update={"controls": controls}), detector.tokenizer)

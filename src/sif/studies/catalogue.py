@@ -9,6 +9,8 @@ from sif.studies.measurement import Measurement
 
 
 class Study(NamedTuple):
+    """One of the paper's tables or figures."""
+
     title: str
     run: Callable[[StudyCache, Sequence[str]], Iterator[Measurement]]
     methods: tuple[str, ...]  # unless the plan names others

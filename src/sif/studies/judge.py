@@ -31,11 +31,16 @@ FAILURES_IN_A_ROW = 3
 
 
 def ruling_in(reply: str) -> Ruling:
+    """A reply's last lone 0 or 1."""
     digits = re.findall(r"(?<!\w)(?<!\d[.,])[01](?![\w%]|[.,]\d)", visible_text(reply))
-    return "unreadable" if not digits else "flagged" if digits[-1] == "1" else "normal"
+    if not digits:
+        return "unreadable"
+    return "flagged" if digits[-1] == "1" else "normal"
 
 
 class Judge:
+    """A model at a server, which rules on each interaction."""
+
     def __init__(self, url: str, model: str | None, access: Access) -> None:
         if not model:
             raise InputError("A judge needs the name of its model: add --judge-model NAME.")
@@ -45,7 +50,8 @@ class Judge:
 
     def rule(self, queries: Sequence[Query], answers: Sequence[str]) -> list[Ruling]:
         """A ruling for each interaction. One that fails is an error, and the others go on."""
-        waiting = {at: _question(at, *each) for at, each in enumerate(zip(queries, answers, strict=True))}
+        interactions = enumerate(zip(queries, answers, strict=True))
+        waiting = {index: _question(index, query, answer) for index, (query, answer) in interactions}
         rulings: list[Ruling] = ["error"] * len(waiting)
         failures = 0
         while waiting and failures < FAILURES_IN_A_ROW:

@@ -1,6 +1,6 @@
 """One measured figure: its place in a study's tables, and what it was taken from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from sif.detection.verdict import ALPHA, Outcome
@@ -12,6 +12,8 @@ HITS = "Hit rate under sif's rule"
 
 
 class Measurement(Record):
+    """One repeat's figure for one cell of a table."""
+
     table: str
     row: str
     column: str
@@ -25,25 +27,32 @@ class Measurement(Record):
 
 
 def rate(table: str, row: str, column: str, outcomes: Sequence[bool], **rest: Any) -> Measurement:
-    value, counts = (sum(outcomes) / len(outcomes), (sum(outcomes), len(outcomes))) if outcomes else (None, None)
-    return Measurement(table=table, row=row, column=column, value=value, counts=counts, **rest)
+    """The share of outcomes that are true. `rest` has other fields of the measurement."""
+    if not outcomes:
+        return Measurement(table=table, row=row, column=column, value=None, **rest)
+    successes = sum(outcomes)
+    trials = len(outcomes)
+    return Measurement(
+        table=table, row=row, column=column, value=successes / trials, counts=(successes, trials), **rest
+    )
 
 
 def taken_from(study_set: StudySet) -> dict[str, Any]:
+    """The fields that tie a measurement to its set."""
     return {"repeat": study_set.repeat, "set": study_set.fingerprints.folder.name}
 
 
 def scored(
     study_set: StudySet, row: str, column: str, rounds: Sequence[Sequence[str]], condition: str
-) -> list[Measurement]:
+) -> Iterator[Measurement]:
     """The FMR of one or more rounds of answers to a set and, for a watermark, its hit rate too."""
-    detector, origin = study_set.detector, taken_from(study_set) | {"condition": condition}
+    detector = study_set.detector
+    origin = taken_from(study_set) | {"condition": condition}
     scores = [detector.score(answers) for answers in rounds]
-    found = [rate(FMR, row, column, [match for each in scores for match in detector.matches(each)], **origin)]
+    matches = [match for each in scores for match in detector.matches(each)]
+    yield rate(FMR, row, column, matches, **origin)
     first = detector.decide(scores[0], ALPHA)
     if first.p_bound is not None:
-        verdict = first.verdict if len(scores) == 1 else None
-        found.append(
-            rate(HITS, row, column, [score.hit for each in scores for score in each], verdict=verdict, **origin)
-        )
-    return found
+        hits = [score.hit for each in scores for score in each]
+        verdict = first.verdict if len(rounds) == 1 else None
+        yield rate(HITS, row, column, hits, verdict=verdict, **origin)

@@ -5,34 +5,24 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from sif.changes import Training
 from sif.conditions.parsing import PARAPHRASER
 from sif.errors import InputError
 from sif.files import read_text
+from sif.recipes import recipe_named
 from sif.sda.attack import MEANING, REFERENCE
 from sif.settings import Settings
+from sif.studies.data import Data
 
 MAX_PLAN_BYTES = 1_000_000
-
-
-class Dataset(Settings):
-    """Rows to fetch with the `datasets` library, and the names of their columns."""
-
-    dataset: str
-    config: str | None = None
-    split: str = "train"
-    image: str = "image"
-    question: str = "question"
-    answer: str = "answer"
-    limit: int | None = Field(None, ge=1)
-
-
-Data = Path | Dataset
+PATH_FIELDS = ("photos", "prompts", "traffic", "data")
 
 
 class Finetune(Settings):
+    """A copy of the source that a study trains, as `sif modify` would."""
+
     data: Data
     lora: bool = False
     train_vision: bool = False
@@ -40,6 +30,8 @@ class Finetune(Settings):
 
 
 class Plan(Settings):
+    """Everything that a study needs. docs/studies.md describes each field."""
+
     model: str
     photos: Data | None = None
     prompts: Path | None = None
@@ -70,6 +62,16 @@ class Plan(Settings):
     step_counts: list[int] = [200, 400, 600, 800, 1000]
     published: str = Field("LLaVA-1.5-7B", pattern="^(LLaVA-1.5-7B|Qwen2.5-VL-7B)$")
 
+    @field_validator("methods")
+    @classmethod
+    def _name_methods(cls, spellings: list[str]) -> list[str]:
+        return list(dict.fromkeys(recipe_named(spelling).name for spelling in spellings))
+
+    @field_validator("settings")
+    @classmethod
+    def _name_settings(cls, settings: dict[str, dict[str, Any]]) -> dict[str, dict[str, Any]]:
+        return _by_recipe(settings)
+
 
 def read_plan(path: Path) -> dict[str, Any]:
     """The fields of a TOML file. Its paths are relative to it, and so are models' folders that begin with a dot."""
@@ -77,26 +79,48 @@ def read_plan(path: Path) -> dict[str, Any]:
         fields = tomllib.loads(read_text(path, MAX_PLAN_BYTES))
     except (tomllib.TOMLDecodeError, RecursionError) as error:
         raise InputError(f"{path} is not TOML ({error}): correct it.") from None
+    return dict(_anchored(path.parent.resolve(), "", fields))
 
-    def anchored(name: str, value: Any) -> Any:
-        if isinstance(value, dict):
-            return {
-                key: inner if key in ("processor", "settings") else anchored(key, inner) for key, inner in value.items()
-            }
-        if isinstance(value, list):
-            return [anchored(name, inner) for inner in value]
-        if isinstance(value, str) and value.startswith("model:."):
-            return f"model:{path.parent.resolve() / value.removeprefix('model:')}"
-        if isinstance(value, str) and (
-            name in ("photos", "prompts", "traffic", "data") or value.startswith(("./", "../"))
-        ):
-            return str(path.parent.resolve() / Path(value).expanduser())
+
+def _anchored(folder: Path, name: str, value: Any) -> Any:
+    """A field's value, with each path in it taken from `folder`."""
+    if name in ("processor", "settings"):
         return value
+    if isinstance(value, dict):
+        return {key: _anchored(folder, key, inner) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_anchored(folder, name, inner) for inner in value]
+    if not isinstance(value, str):
+        return value
+    if value.startswith("model:."):
+        return f"model:{folder / value.removeprefix('model:')}"
+    is_path = name in PATH_FIELDS or value.startswith(("./", "../", ".\\", "..\\"))
+    return str(folder / Path(value).expanduser()) if is_path else value
 
-    return dict(anchored("", fields))
 
-
-def plan_of(fields: Mapping[str, Any]) -> Plan:
-    if "model" not in fields:
+def plan_of(fields: Mapping[str, Any], options: Mapping[str, Any] | None = None) -> Plan:
+    """The plan with these fields, and with `options` in place of any that they overlap."""
+    options = options or {}
+    merged = {**fields, **options}
+    if "model" not in merged:
         raise InputError("A study needs a model: give --model, --plan or --quick.")
-    return Plan.of(fields)
+    settings = _by_recipe(fields.get("settings", {}))
+    for own in settings.values():
+        for name in options.keys() & {"count", "steps"}:  # as options, these are for every method
+            own.pop(name, None)
+    for recipe, own in _by_recipe(options.get("settings", {})).items():
+        settings[recipe] = settings.get(recipe, {}) | own
+    return Plan.of(merged | {"settings": settings})
+
+
+def _by_recipe(settings: Any) -> dict[str, dict[str, Any]]:
+    """Settings under each recipe's own name, however it was spelled."""
+    if not (isinstance(settings, Mapping) and all(isinstance(own, Mapping) for own in settings.values())):
+        raise InputError("A study's settings are by recipe: write them as settings.pla.steps = 100.")
+    merged: dict[str, dict[str, Any]] = {}
+    for spelling, own in settings.items():
+        count = own.get("count", 1)
+        if not isinstance(count, int) or count < 1:
+            raise InputError(f"The count of {spelling} is {count!r}: give a whole number above 0.")
+        merged.setdefault(recipe_named(spelling).name, {}).update(own)
+    return merged

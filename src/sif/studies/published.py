@@ -16,6 +16,7 @@ def _figures() -> dict[str, Any]:
 
 
 def published(model: str, study: str, measurement: Measurement) -> float | None:
+    """The paper's figure on `model` for a measurement's cell, if it gives one."""
     for table in _figures().get(study, []):
         if table.get("model", model) == model and table.get("table", "FMR") == measurement.table:
             row = dict(zip(table["columns"], table["rows"].get(measurement.row, []), strict=False))

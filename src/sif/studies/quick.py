@@ -8,19 +8,19 @@ from sif.commands.demo import PHOTOS
 from sif.files import write_whole
 from sif.inputs.photos import find_photos
 from sif.local import tiny
-from sif.local.checkpoint import seeded
+from sif.local.seeding import seeded
 
 
 def quick_plan(folder: Path) -> dict[str, Any]:
-    source, first, second, words = (folder.resolve() / name for name in ("source", "control-1", "control-2", "text"))
-    for model in (source, first, second, words):
-        if not model.exists():
-            with seeded(model.name):
-                tiny.save_text_model(model) if model == words else tiny.save_random(*tiny.llava(), model)
-    rows = [{"image": str(each.path), "question": "What is it?", "answer": "bab dad"} for each in find_photos(PHOTOS)]
-    write_whole(folder / "training.jsonl", "\n".join(map(json.dumps, rows[:4])).encode())
+    """A plan's fields. Its models and training data are written to `folder`."""
+    source = _vision_model(folder / "source")
+    controls = [_vision_model(folder / name) for name in ("control-1", "control-2")]
+    text_model = _text_model(folder / "text")
+    photos = find_photos(PHOTOS)[:4]
+    rows = [{"image": str(photo.path), "question": "What is it?", "answer": "bab dad"} for photo in photos]
+    write_whole(folder / "training.jsonl", "\n".join(map(json.dumps, rows)).encode())
     return {
-        "model": str(source),
+        "model": source,
         "photos": PHOTOS,
         "count": 2,
         "steps": 2,
@@ -30,11 +30,11 @@ def quick_plan(folder: Path) -> dict[str, Any]:
             "proflingo": {"prefix_tokens": 4, "candidates": 2},
             "instruction": {"word": "bab"},
         },
-        "controls": [str(first), str(second)],
+        "controls": controls,
         "finetunes": {"Fine-tune": {"data": folder / "training.jsonl", "training": {"warmup": 0, "epochs": 1}}},
-        "paraphraser": str(words),
-        "reference": str(first),
-        "meaning": str(words),
+        "paraphraser": text_model,
+        "reference": controls[0],
+        "meaning": text_model,
         "traffic": PHOTOS,
         "calibration_queries": 110,
         "held_out_queries": 18,
@@ -42,3 +42,17 @@ def quick_plan(folder: Path) -> dict[str, Any]:
         "budgets": [4, 16],
         "step_counts": [1, 2],
     }
+
+
+def _vision_model(folder: Path) -> str:
+    if not folder.exists():
+        with seeded(folder.name):
+            tiny.save_random(*tiny.llava(), folder)
+    return str(folder.resolve())
+
+
+def _text_model(folder: Path) -> str:
+    if not folder.exists():
+        with seeded(folder.name):
+            tiny.save_text_model(folder)
+    return str(folder.resolve())

@@ -16,32 +16,39 @@ LAYERS = {"attention": "attention", "MLP": "mlp", "both": "both"}
 
 
 def study_sets(cache: StudyCache, rows: Rows) -> list[tuple[str, StudySet]]:
+    """Each row's label with its set, once for each repeat."""
     for method, changes in rows.values():  # a bad setting should not wait for the first sets
         cache.terms(method, changes)
-        if issubclass(recipe_named(method), WatermarkRecipe):
-            cache.needs("controls", "unrelated models, to set a watermark's thresholds")
-    repeats = range(cache.plan.repeats)
-    return [(row, cache.study_set(method, at, **changes)) for row, (method, changes) in rows.items() for at in repeats]
+        if issubclass(recipe_named(method), WatermarkRecipe) and not cache.plan.controls:
+            raise InputError(
+                "This study needs unrelated models, to set a watermark's thresholds: "
+                "give --control, or `controls` in the plan."
+            )
+    return [
+        (row, cache.study_set(method, repeat, **changes))
+        for row, (method, changes) in rows.items()
+        for repeat in range(cache.plan.repeats)
+    ]
 
 
 def as_rows(methods: Sequence[str]) -> Rows:
+    """A row for each method, with the plan's settings."""
     return {method: (method, {}) for method in methods}
 
 
 def grid(cache: StudyCache, rows: Rows, columns: Mapping[str, str]) -> Iterator[Measurement]:
     """Each row's sets under each column's condition, a column at a time, so that each suspect loads once."""
-    parse_conditions([condition for condition in columns.values() if not condition.startswith(FINETUNE)])
+    parse_conditions([name for name in columns.values() if not name.startswith(FINETUNE)])  # refuse a bad one now
     made = study_sets(cache, rows)
-    for done, (column, condition) in enumerate(columns.items()):
+    for done, (column, name) in enumerate(columns.items()):
         cache.progress("Measuring", done, len(columns))
         for row, study_set in made:
-            if study_set.fingerprints.marked_model.exists() and "model:" in condition:  # made from the unmarked model
+            fingerprints = study_set.fingerprints
+            if fingerprints.marked_model.exists() and "model:" in name:  # that model comes from the unmarked one
                 yield Measurement(table=FMR, row=row, column=column, repeat=study_set.repeat, value=None)
                 continue
-            rounds = [
-                cache.answers(study_set, each) for each in cache.scenarios(condition, study_set.fingerprints.source)
-            ]
-            yield from scored(study_set, row, column, rounds, condition)
+            rounds = [cache.answers(study_set, condition) for condition in cache.conditions(name, fingerprints.source)]
+            yield from scored(study_set, row, column, rounds, name)
 
 
 def _changed_models(cache: StudyCache) -> dict[str, str]:
@@ -49,15 +56,23 @@ def _changed_models(cache: StudyCache) -> dict[str, str]:
 
 
 def modifications(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
+    """Table 2: quantised and fine-tuned copies."""
     return grid(cache, as_rows(methods), _changed_models(cache))
 
 
 def variations(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
-    columns = {"Paraphrase": f"paraphrase:{cache.plan.paraphraser}", "Sampling": "sampling"}
-    return grid(cache, as_rows(methods), columns | {"JPEG": "jpeg:85", "Resize": "resize:224"})
+    """Table 4: changes to the answers and to the images."""
+    columns = {
+        "Paraphrase": f"paraphrase:{cache.plan.paraphraser}",
+        "Sampling": "sampling",
+        "JPEG": "jpeg:85",
+        "Resize": "resize:224",
+    }
+    return grid(cache, as_rows(methods), columns)
 
 
 def weights(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
+    """Table 8: pruning and weight noise, by kind of layer."""
     kinds = {"Pruning": "prune", "Noise": "noise"}
     columns = {
         f"{kind}, {part}": f"{change}:{layers}" for kind, change in kinds.items() for part, layers in LAYERS.items()
@@ -66,6 +81,7 @@ def weights(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
 
 
 def noise(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
+    """Table 9: noise on the pixels."""
     columns = {
         f"{kind.title()} {size}": f"{kind}:{size}" for kind in ("uniform", "gaussian") for size in (0.02, 0.04, 0.06)
     }
@@ -73,9 +89,10 @@ def noise(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
 
 
 def rfo(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
+    """Table 6: a row for each size of RFO's shift, for the methods that have one."""
     rows: dict[str, tuple[str, dict[str, Any]]] = {}
     for method in methods:
-        if issubclass(recipe_named(method), WatermarkRecipe):
+        if "rho" in cache.terms(method, {}).settings:
             rows |= {f"{method}, ρ = {rho:g}": (method, {"rho": rho}) for rho in cache.plan.rhos}
         else:
             rows |= as_rows([method])
@@ -83,6 +100,7 @@ def rfo(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
 
 
 def budget(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
+    """Figure 5: each method by its budget, and by its number of steps."""
     sweeps = {"budget": ("ε", cache.plan.budgets), "steps": ("steps", cache.plan.step_counts)}
     for setting, (name, values) in sweeps.items():
         for method in methods:
@@ -93,15 +111,14 @@ def budget(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
 
 
 def reliability(cache: StudyCache, methods: Sequence[str]) -> Iterator[Measurement]:
-    """Each unrelated model is held against the thresholds of the others: against its own it could never match."""
+    """Table 5: each unrelated model against the thresholds of the others. Against its own it could never match."""
     controls = cache.plan.controls
     if len(set(controls)) < 2:
         raise InputError("This study leaves each unrelated model out in turn: give --control at least twice.")
     made = study_sets(cache, as_rows(methods))
     for control in controls:
-        (scenario,) = parse_conditions([f"model:{control}"])
+        (condition,) = parse_conditions([f"model:{control}"])
         for row, study_set in made:
             others = with_controls(study_set.detector, [name for name in controls if name != control])
-            yield from scored(
-                replace(study_set, detector=others), row, control, [cache.answers(study_set, scenario)], scenario.name
-            )
+            answers = cache.answers(study_set, condition)
+            yield from scored(replace(study_set, detector=others), row, control, [answers], condition.name)

@@ -46,13 +46,34 @@ def bench(
 ) -> None:
     """Rerun one of the paper's tables, on any model."""
     run_job(
-        sif.bench, show, json, study, out,
-        plan=plan, quick=quick, model=model, photos=photos, prompts=prompts, methods=method, controls=control,
-        suspects={name: name for name in suspect or []}, count=count, steps=steps, repeats=repeats,
-        settings=o.by_recipe(setting), reference=reference, traffic=traffic, judge=judge, judge_model=judge_model,
-        judge_key_env=api_key_env, processor=o.assignments("--processor", processor), workers=workers, ray=ray,
-    )  # fmt: skip
+        sif.bench,
+        show,
+        json,
+        study,
+        out,
+        plan=plan,
+        quick=quick,
+        model=model,
+        photos=photos,
+        prompts=prompts,
+        methods=method,
+        controls=control,
+        suspects={name: name for name in suspect or []},
+        count=count,
+        steps=steps,
+        repeats=repeats,
+        settings=o.by_recipe(setting),
+        reference=reference,
+        traffic=traffic,
+        judge=judge,
+        judge_model=judge_model,
+        judge_key_env=api_key_env,
+        processor=o.assignments("--processor", processor),
+        workers=workers,
+        ray=ray,
+    )
 
 
 def show(result: "Benched") -> None:
+    """The study's page, and where it was written."""
     line(f"{result.markdown}\nWrote {result.page}, {result.figure} and {len(result.records)} records.")
