@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ from support.fakes import answers, calibrate_with, fake_set, picture, save_photo
 from support.mock_server import serving
 
 import sif
+from sif.responders.asking import answers_to
 from sif.studies import cache as cache_module
 from sif.studies import robustness
 from sif.studies.cache import StudyCache, StudySet
@@ -33,6 +35,17 @@ def short_answers(monkeypatch):
     monkeypatch.setattr(
         VLM, "generate", lambda vlm, inputs, most, **options: generate(vlm, inputs, min(most, 40), **options)
     )
+    # Only a control must answer at a usable length.
+    monkeypatch.setattr(
+        cache_module,
+        "answers_to",
+        lambda responder, queries: answers_to(responder, (replace(query, max_tokens=8) for query in queries)),
+    )
+
+
+@pytest.fixture
+def no_figure(monkeypatch):
+    monkeypatch.setattr("sif.studies.render.figure", lambda *_: b"")
 
 
 def records(result):
@@ -40,7 +53,7 @@ def records(result):
 
 
 @pytest.mark.parametrize("study", STUDIES)
-def test_each_study_runs_and_a_rerun_asks_nothing_again(folder, study, monkeypatch):
+def test_each_study_runs_and_a_rerun_asks_nothing_again(folder, study, monkeypatch, request):
     result = sif.bench(study, folder, quick=True)
     found = records(result)
     assert Path(result.figure).read_bytes().startswith(b"\x89PNG") and Path(result.page).read_text() == result.markdown
@@ -49,10 +62,11 @@ def test_each_study_runs_and_a_rerun_asks_nothing_again(folder, study, monkeypat
     assert any(record["published"] is not None for record in found) == (study not in ("reliability", "budget"))
     for costly in ("make", "modify", "calibrate", "load_model"):
         monkeypatch.setattr(f"sif.studies.cache.{costly}", None)
+    request.getfixturevalue("no_figure")
     assert sif.bench(study, folder, quick=True).markdown == result.markdown
 
 
-def test_repeats_make_new_sets_and_studies_share_the_old(folder, cli):
+def test_repeats_make_new_sets_and_studies_share_the_old(folder, cli, no_figure):
     options = "--out", folder, "--quick", "--method", "ordinary", "--setting", "ordinary.budget=9", "--json"
     once, twice = cli("bench", "noise", *options).json, cli("bench", "perplexity", *options, "--repeats", 2).json
     sets = [{json.loads(Path(path).read_text())["set"] for path in each["records"]} - {None} for each in (once, twice)]
@@ -128,7 +142,7 @@ def test_a_setting_is_used_under_any_spelling_and_options_beat_the_plan(tmp_path
     assert terms(steps=9, count=2) == (2, 9, 3)
 
 
-def test_the_judge_rules_on_triggers_and_on_benign_traffic_once(folder):
+def test_the_judge_rules_on_triggers_and_on_benign_traffic_once(folder, no_figure):
     with serving(None, lambda request: "0" if b"JFIF" in request.image[:12] else "1") as server:
         for _ in range(2):
             result = sif.bench("sda", folder, quick=True, methods=["pla"], judge=server.url, judge_model="m")
