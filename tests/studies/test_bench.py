@@ -142,6 +142,22 @@ def test_a_setting_is_used_under_any_spelling_and_options_beat_the_plan(tmp_path
     assert terms(steps=9, count=2) == (2, 9, 3)
 
 
+def test_a_base_answers_the_sets_and_stays_beside_the_controls(folder, cli, tiny, no_figure, monkeypatch):
+    detectors = []
+    scored = robustness.scored
+    monkeypatch.setattr(
+        robustness, "scored", lambda made, *rest: detectors.append(made.detector) or scored(made, *rest)
+    )
+    command = "bench", "reliability", "--out", folder, "--quick", "--method", "paper", "--json"
+    for options, base, related in [
+        ((), "none", [False]),
+        (("--base", tiny("llava", 1)), tiny("llava", 1), [False, True]),
+    ]:
+        assert cli(*command, *options).json["records"]
+        evidence = detectors[-1].evidence
+        assert evidence.base_name == str(base) and sorted(each.related for each in evidence.controls) == related
+
+
 def test_the_judge_rules_on_triggers_and_on_benign_traffic_once(folder, no_figure):
     with serving(None, lambda request: "0" if b"JFIF" in request.image[:12] else "1") as server:
         for _ in range(2):

@@ -28,7 +28,7 @@ from sif.store.controls import control_folder
 from sif.store.sets import MANIFEST, FingerprintSet
 from sif.studies import json_cache
 from sif.studies.data import Data, as_files, photos_digest, table_digest
-from sif.studies.plan import Plan
+from sif.studies.plan import NO_BASE, Plan
 from sif.verification.asking import query_for
 
 FINETUNE = "finetuned:"  # before a name from the plan, as a condition
@@ -36,7 +36,7 @@ FINETUNE = "finetuned:"  # before a name from the plan, as a condition
 
 @dataclass(frozen=True)
 class StudySet:
-    """One method's set, with the plan's controls and no others."""
+    """One method's set, with the plan's base and controls, and no others."""
 
     method: str
     repeat: int
@@ -98,11 +98,12 @@ class StudyCache:
 
     @cached_property
     def _inputs(self) -> list[Any]:
-        """What every set is made from. A set records its model's name, so that counts as well as the contents."""
+        """What every set is made from. A set records its models' names, so those count as well as the contents."""
         plan = self.plan
         photos = photos_digest(self.photos) if self.photos else None
         prompts = read_prompts(plan.prompts or BUNDLED)
-        return [plan.model, self._digest_of(plan.model), plan.processor, photos, prompts]
+        models = [plan.model] if plan.base.lower() == NO_BASE else [plan.model, plan.base]
+        return [[[name, self._digest_of(name)] for name in models], plan.processor, photos, prompts]
 
     def terms(self, method: str, changes: Mapping[str, Any]) -> Terms:
         """What the plan gives a method, with `changes` to its settings."""
@@ -145,7 +146,7 @@ class StudyCache:
             recipe=method,
             settings=terms.settings,
             seed=seed,
-            base="none",
+            base=plan.base,
             prompts=plan.prompts,
             processor=plan.processor,
             batch=plan.batch,
@@ -234,6 +235,6 @@ class StudyCache:
 
 
 def with_controls(detector: Detector, names: Collection[str]) -> Detector:
-    """The detector, as if only these controls had answered."""
-    controls = [control for control in detector.evidence.controls if control.who.name in names]
+    """The detector, as if only these controls and the source's relatives had answered."""
+    controls = [control for control in detector.evidence.controls if control.related or control.who.name in names]
     return detector_for(detector.evidence.model_copy(update={"controls": controls}), detector.tokenizer)

@@ -17,6 +17,7 @@ from sif.settings import Settings
 from sif.studies.data import Data
 
 MAX_PLAN_BYTES = 1_000_000
+NO_BASE = "none"
 PATH_FIELDS = ("photos", "prompts", "traffic", "data")
 
 
@@ -33,6 +34,7 @@ class Plan(Settings):
     """Everything that a study needs. docs/studies.md describes each field."""
 
     model: str
+    base: str = NO_BASE  # the paper declares none
     photos: Data | None = None
     prompts: Path | None = None
     processor: dict[str, Any] = {}
