@@ -11,6 +11,7 @@ from sif.errors import InputError, SifError
 if TYPE_CHECKING:
     from sif.commands.audit import audit
     from sif.commands.calibrate import calibrate
+    from sif.commands.compare import compare
     from sif.commands.demo import demo
     from sif.commands.export import export
     from sif.commands.guard import guard
@@ -35,6 +36,7 @@ __all__ = [
     "audit",
     "bench",
     "calibrate",
+    "compare",
     "demo",
     "export",
     "guard",

@@ -6,6 +6,7 @@ from sif.cli.commands import (
     audit,
     bench,
     calibrate,
+    compare,
     demo,
     export,
     guard,
@@ -31,6 +32,7 @@ app.command()(make.make)
 app.command()(calibrate.calibrate)
 app.command()(retire.retire)
 app.command()(verify.verify)
+app.command()(compare.compare)
 app.command()(export.export)
 app.command()(seal.seal)
 app.command()(audit.audit)
