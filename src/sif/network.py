@@ -34,6 +34,8 @@ class Response:
     def text(self) -> str:
         """In the charset that the reply declares, or else in the one that JSON's rules give."""
         declared = httpx.Response(self.status, headers=self.headers).charset_encoding
+        if declared and "punycode" in declared:  # Python's decoder for it takes quadratic time
+            declared = None
         try:
             text = self.body.decode(declared or json.detect_encoding(self.body), errors="replace")
         except (LookupError, ValueError):  # not the name of a charset

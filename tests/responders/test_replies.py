@@ -49,6 +49,7 @@ FORMS = {
     "UTF-16": Raw(body=WHOLE.encode("utf-16")),
     "Latin-1": Raw(body=WHOLE.encode("latin-1"), headers={"Content-Type": "application/json; charset=ISO-8859-1"}),
     "no such charset": Raw(body=WHOLE.encode(), headers={"Content-Type": "application/json; charset=zlib"}),
+    "no charset": Raw(body=WHOLE.encode(), headers={"Content-Type": "application/json; charset=PunyCode"}),
     "padded": Raw(body=b"\n\n  " + WHOLE.encode()),
     "stream": Raw(body=events(*PIECES, {"choices": [], "usage": None}), headers=STREAM),
     "stream without its type or its end": Raw(body=events(*PIECES, end="")),
@@ -146,7 +147,14 @@ def test_a_lockout_near_the_end_is_a_stop_that_resumes(fingerprints, reply, word
 
 @pytest.mark.parametrize("place", [0, 7, 15])
 @pytest.mark.parametrize(
-    "reply", [error(400, "data_inspection_failed"), error(403, "Input was flagged"), error(500, "decoding failed"), CUT]
+    "reply",
+    [
+        error(400, "data_inspection_failed"),
+        error(403, "Input was flagged"),
+        error(403, "Access to this image is blocked"),
+        error(500, "decoding failed"),
+        CUT,
+    ],
 )
 def test_one_image_that_always_fails_is_a_miss(fingerprints, reply, place):
     replies = answers(fingerprints, "H" * 16)
@@ -184,6 +192,8 @@ def test_one_image_that_outlasts_a_raised_limit_is_a_miss(fingerprints):
     replies[3] = completion("", "length", reasoning="Wait, wait, wait")
     with serving(fingerprints, replies) as server:
         assert verify(fingerprints, server, Access(body={"max_tokens": 4000}, rate=1e6)).hits == 15
+        with pytest.raises(InputError, match="reasoning"):
+            verify(fingerprints, server, Access(body={"max_tokens": 200}, rate=1e6))
 
 
 @pytest.mark.parametrize(
@@ -193,6 +203,7 @@ def test_one_image_that_outlasts_a_raised_limit_is_a_miss(fingerprints):
         {"detail": "Not Found"},
         {"code": 404, "msg": "no"},
         b"It is running",
+        b"<h1>Get your API key</h1>",
     ],
 )
 def test_a_wrong_path_behind_status_200_names_the_remedy(fingerprints, cli, body):

@@ -39,7 +39,8 @@ MISSES_BEFORE_AN_ANSWER = 5
 LOOK_AHEAD = 4  # times the concurrency: how far asking may run past a query that is stuck
 RECEIPT_CHARACTERS = 200
 MODEL_FIELDS = ("model", "models", "fallbacks")  # by which a request chooses who answers
-TOKEN_LIMITS = {"max_tokens", "max_completion_tokens"}
+TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+AMPLE_TOKENS = 2000  # reasoning that outlasts this many is going in circles
 
 
 class Endpoint:
@@ -106,8 +107,8 @@ class Endpoint:
         try:
             return await self.complete(client, query, self.access.attempts)
         except OnlyReasoningError:
-            # Under a limit that sufficed for other images, this one sends the model in circles.
-            if self._has_answered and TOKEN_LIMITS & self.access.body.keys():
+            limits = map(self.access.body.get, TOKEN_LIMITS)
+            if self._has_answered and any(isinstance(limit, int) and limit >= AMPLE_TOKENS for limit in limits):
                 return self._miss(query, SifError("The model gave only reasoning: raise its token limit."))
             raise
         except RejectedError as error:
@@ -117,7 +118,11 @@ class Endpoint:
         except TransientError as error:
             if isinstance(error, RateLimitError) or error.wait or not await self._takes_others(client, query):
                 raise self._keeps_failing(error) from None
-        try:  # the server may have recovered just now
+        return await self._last_try(client, query)
+
+    async def _last_try(self, client: httpx.AsyncClient, query: Query) -> Reply:
+        """The server takes other requests, but it may have recovered only just now."""
+        try:
             return await self.complete(client, query, attempts=1)
         except TransientError as error:
             if isinstance(error, RateLimitError) or not await self._takes_others(client, query):

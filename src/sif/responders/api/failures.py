@@ -125,10 +125,11 @@ class Exchange:
     def _account_failure(self, status: int, said: str, quote: str) -> SifError | None:
         if status == 402 or NO_CREDIT.search(said):
             return InputError(f"The account is out of credit ({quote}): top it up, {RESUME}.")
+        kind = InputError if status == 401 else RejectedError  # a filter may use such words of one image
         if status in (200, 400, 401, 403) and BARRED.search(said):
-            return InputError(f"The server bars this account ({quote}): restore it or use another API key, {RESUME}.")
+            return kind(f"The server bars this account ({quote}): restore it or use another API key, {RESUME}.")
         if status == 401 or (status in (200, 400, 403) and BAD_KEY.search(said)):
-            return InputError(
+            return kind(
                 f"The API key was refused ({quote}): name the variable that holds a valid one with --api-key-env, "
                 f"{RESUME}."
             )
@@ -174,15 +175,16 @@ class Exchange:
         text = self.response.text
         value = read_json(text)
         quote = f"HTTP 200: {self._words(value or text)}"
-        if failure := self._account_failure(200, self.redact(text)[:SEARCHED_CHARACTERS], quote):
-            return failure
-        is_page = text.lstrip().startswith("<")
-        if self.has_answered and is_page:
-            return RejectedError(f"The server now gives a web page ({quote}): log in or renew the key, {RESUME}.")
-        is_garbled = value is None and not re.match(r"\s*[<A-Za-z0-9]", text)
-        if self.has_answered or is_garbled or '"choices"' in text:
-            return TransientError(f"the reply is not a chat completion; {quote}")
-        return _not_a_chat_endpoint(quote)
+        if text.lstrip().startswith("<"):
+            if self.has_answered:
+                return RejectedError(f"The server now gives a web page ({quote}): log in or renew the key, {RESUME}.")
+            return _not_a_chat_endpoint(quote)
+        malformed = TransientError(f"the reply is not a chat completion; {quote}")
+        is_garbled = value is None and not re.match(r"\s*[A-Za-z0-9]", text)
+        if is_garbled or '"choices"' in text:
+            return malformed
+        failure = self._account_failure(200, self.redact(text)[:SEARCHED_CHARACTERS], quote)
+        return failure or (malformed if self.has_answered else _not_a_chat_endpoint(quote))
 
     def _words(self, value: Any) -> str:
         """The message in an error or a page, in one short line."""
