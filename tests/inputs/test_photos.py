@@ -77,6 +77,7 @@ def with_segment(kind, body):
 
 SIDEWAYS = PHOTO.rotate(90, expand=True)
 TURNED = exif_with(5, 1, struct.pack("<II", 72, 1))
+MAKER = b"Exif\0\0II*\0" + struct.pack("<IHHHI4sI", 8, 1, 271, 2, 4, b"sif\0", 0)
 ODD_METADATA = {
     "a negative resolution": lambda: encode(SIDEWAYS, "JPEG", exif=exif_with(10, 1, struct.pack("<ii", -1, 0))),
     "a resolution in words": lambda: encode(SIDEWAYS, "JPEG", exif=exif_with(2, 3, b"72\0\0")),
@@ -89,6 +90,8 @@ ODD_METADATA = {
     "a huge profile": lambda: encode(PHOTO, icc_profile=bytes(3_000_000)),
     "a broken profile": lambda: encode(PHOTO, "JPEG", icc_profile=b"junk"),
     "text with a wrong checksum": lambda: encode(PHOTO, pnginfo=png_text("note", "a")).replace(b"note", b"nota"),
+    "EXIF with a wrong checksum": lambda: encode(SIDEWAYS, exif=TURNED).replace(b"H\0\0\0\1", b"I\0\0\0\1"),
+    "unreadable EXIF in AVIF": lambda: encode(PHOTO, "AVIF", exif=MAKER, speed=10).replace(b"II*\0", b"junk"),
     "a cut JFIF block": lambda: with_segment(0xE0, b"JFIF\0"),
     "a cut profile block": lambda: with_segment(0xE2, b"ICC_PROFILE\0"),
     "a cut Photoshop block": lambda: with_segment(0xED, b"Photoshop 3.0\x008BIM\x03\xed"),

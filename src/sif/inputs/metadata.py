@@ -1,7 +1,9 @@
 """A photo's metadata, which may be odd, broken or huge while its pixels are sound."""
 
 import io
+import re
 import struct
+import zlib
 from pathlib import Path
 from typing import BinaryIO
 
@@ -30,11 +32,14 @@ TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 
+EXIF_PREFIX = b"Exif\0\0"
 PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
-PNG_KEPT = {b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND", b"eXIf"}
+PNG_KEPT = {b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND"}
 JPEG_SIGNATURE = b"\xff\xd8"
 JPEG_START_OF_SCAN = 0xDA
 JPEG_METADATA = {*range(0xE0, 0xEE), 0xEF, 0xFE}  # comments, and all APP segments but Adobe's colour transform
+AVIF_BRAND = b"ftypavi"  # from the fifth byte
+AVIF_EXIF_ENTRY = re.compile(rb"(infe.{8,10})Exif", re.DOTALL)  # in its list of items
 
 
 def upright_turn(image: Image.Image) -> Image.Transpose | None:
@@ -46,13 +51,17 @@ def upright_turn(image: Image.Image) -> Image.Transpose | None:
 
 
 def without_metadata(path: Path) -> Path | BinaryIO:
-    """A PNG or JPEG file with only its pixels and its orientation. Any other file is left as it is."""
+    """The file without the metadata that can stop it from loading, and with its orientation."""
     with path.open("rb") as file:
-        if file.read(len(PNG_SIGNATURE)) == PNG_SIGNATURE:
+        start = file.read(16)
+        if start.startswith(PNG_SIGNATURE):
+            file.seek(len(PNG_SIGNATURE))
             return _bare_png(file)
-        file.seek(0)
-        if file.read(len(JPEG_SIGNATURE)) == JPEG_SIGNATURE:
+        if start.startswith(JPEG_SIGNATURE):
+            file.seek(len(JPEG_SIGNATURE))
             return _bare_jpeg(file)
+        if start.startswith(AVIF_BRAND, 4):  # decoders pass over an item of an unknown kind
+            return io.BytesIO(AVIF_EXIF_ENTRY.sub(rb"\1none", start + file.read(), count=1))
     return path
 
 
@@ -62,6 +71,9 @@ def _bare_png(file: BinaryIO) -> BinaryIO:
         length, kind = struct.unpack(">I4s", header)
         if kind in PNG_KEPT:
             parts += [header, file.read(length + 4)]  # with its checksum
+        elif kind == b"eXIf":
+            exif = _orientation_alone(file.read(length + 4)[:length]).removeprefix(EXIF_PREFIX)
+            parts += [struct.pack(">I", len(exif)), kind, exif, struct.pack(">I", zlib.crc32(kind + exif))]
         else:
             file.seek(length + 4, io.SEEK_CUR)
         if kind == b"IEND":
@@ -79,7 +91,7 @@ def _bare_jpeg(file: BinaryIO) -> BinaryIO:
         body = file.read(length - 2)
         if kind not in JPEG_METADATA:
             parts += [header, body]
-        elif body.startswith(b"Exif\0\0") and (orientation := _orientation_alone(body)):
+        elif body.startswith(EXIF_PREFIX) and (orientation := _orientation_alone(body)):
             parts += [header[:2], struct.pack(">H", len(orientation) + 2), orientation]
     return io.BytesIO(b"".join(parts))
 
