@@ -209,6 +209,8 @@ def test_bad_plans_are_refused_before_any_work(tmp_path, cli, tiny, photos):
     assert cli(*command).refused("--model")
     assert cli(*command, "--model", tiny(), "--photos", photos).refused("--control")
     assert cli(*command, "--model", tiny(), "--method", "magic").refused("magic")
+    for suspect, word in {"model:./missing": "not a folder", "model:http://127.0.0.1:1/v1": "sif stress"}.items():
+        assert cli("bench", "modifications", *command[2:], "--model", tiny(), "--suspect", suspect).refused(word)
     for text, word in [
         ("model = ", "TOML"),
         ('model = "m"\ncolour = 1', "colour"),

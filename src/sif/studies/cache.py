@@ -14,9 +14,11 @@ from sif.commands.modify import modify
 from sif.conditions.builder import ConditionBuilder
 from sif.conditions.models import load_model, model_digest
 from sif.conditions.parsing import Condition, parse_conditions
+from sif.conditions.runner import is_served
 from sif.detection.detector import Detector, detector_for
-from sif.detection.records import Rule
+from sif.detection.records import NO_BASE, Rule
 from sif.digests import short_digest
+from sif.errors import InputError
 from sif.inputs.prompts import BUNDLED, read_prompts
 from sif.local.seeding import seeded
 from sif.progress import Progress, silent
@@ -28,7 +30,7 @@ from sif.store.controls import control_folder
 from sif.store.sets import MANIFEST, FingerprintSet
 from sif.studies import json_cache
 from sif.studies.data import Data, as_files, photos_digest, table_digest
-from sif.studies.plan import NO_BASE, Plan
+from sif.studies.plan import Plan
 from sif.verification.asking import query_for
 
 FINETUNE = "finetuned:"  # before a name from the plan, as a condition
@@ -169,6 +171,14 @@ class StudyCache:
             return
         self._loaded.clear()
         calibrate(fingerprints.folder, control, processor=self.builder.overrides_for(control), progress=self.progress)
+
+    def check(self, name: str) -> None:
+        """Refuse a bad condition now, before any set is made."""
+        for condition in [] if name.startswith(FINETUNE) else parse_conditions([name]):
+            if is_served(condition):
+                raise InputError(f"A study's suspects are checkpoints: measure {name} with `sif stress` instead.")
+            if condition.model:
+                self._digest_of(condition.model)
 
     def conditions(self, name: str, source: str) -> list[Condition]:
         """What a column's condition stands for. A fine-tune from the plan is trained on first use."""

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator
 
 from sif.changes import Training
 from sif.conditions.parsing import PARAPHRASER
+from sif.detection.records import NO_BASE
 from sif.errors import InputError
 from sif.files import read_text
 from sif.recipes import recipe_named
@@ -17,7 +18,6 @@ from sif.settings import Settings
 from sif.studies.data import Data
 
 MAX_PLAN_BYTES = 1_000_000
-NO_BASE = "none"
 PATH_FIELDS = ("photos", "prompts", "traffic", "data")
 
 

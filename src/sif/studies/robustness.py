@@ -38,7 +38,8 @@ def as_rows(methods: Sequence[str]) -> Rows:
 
 def grid(cache: StudyCache, rows: Rows, columns: Mapping[str, str]) -> Iterator[Measurement]:
     """Each row's sets under each column's condition, a column at a time, so that each suspect loads once."""
-    parse_conditions([name for name in columns.values() if not name.startswith(FINETUNE)])  # refuse a bad one now
+    for name in columns.values():
+        cache.check(name)
     made = study_sets(cache, rows)
     for done, (column, name) in enumerate(columns.items()):
         cache.progress("Measuring", done, len(columns))
