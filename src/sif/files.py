@@ -25,7 +25,7 @@ StrPath = str | os.PathLike[str]
 def write_whole(path: Path, data: bytes, *, durable: bool = True) -> None:
     """Write through a rename, readable by the owner alone. `durable` also outlasts a power cut."""
     with _failing_as(path):
-        target = _followed(path) if path.is_symlink() else path
+        target = _followed(path)
         target.parent.mkdir(parents=True, exist_ok=True)
         _clear_partial_files(target.parent)
         try:

@@ -86,8 +86,9 @@ class KnownPictures:
         """The known picture of which this is a re-save or, for a trigger, the photo."""
         distances = self._distances(_sketches(image))
         near = np.flatnonzero(distances <= PERTURBED.sketch)
-        for index in near[np.argsort(distances[near])[:CANDIDATES]]:
-            known = self._known[index]
+        nearest = near[np.argsort(distances[near])[:CANDIDATES]]
+        for index in nearest:
+            known: Known = self._known[index]
             if (known.is_trigger or distances[index] <= RESAVED.sketch) and _repeats(image, known):
                 return known
         return None

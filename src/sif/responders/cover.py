@@ -33,7 +33,7 @@ class Covered:
         ratio: float,
         prompts: Sequence[str],
         own: Collection[str],
-        images: Iterable[Path] = (),
+        images: Iterable[Path],
     ) -> None:
         if not 0 < ratio <= MAX_RATIO:
             raise InputError(f"--cover-ratio is {ratio}: give a number above 0 and at most {MAX_RATIO}.")
