@@ -2,11 +2,11 @@ import json
 import stat
 
 import pytest
-from support.fakes import MASTER_KEY
+from support.fakes import MASTER_KEY, fake_set
 
 from sif import InputError
 from sif.files import write_whole
-from sif.store.keys import read_key
+from sif.store.keys import new_salt, read_key
 from sif.store.sets import FingerprintSet
 
 
@@ -72,3 +72,10 @@ def test_anything_else_is_not_a_key(tmp_path, data):
     (tmp_path / "key").write_bytes(data)
     with pytest.raises(InputError, match="64 hex digits"):
         read_key(tmp_path / "key")
+
+
+def test_two_sets_under_one_master_key_share_no_trigger_key(tmp_path, monkeypatch):
+    monkeypatch.setattr("sif.store.sets.new_salt", new_salt)
+    one, other = (fake_set(tmp_path / name, 4, control=None) for name in "ab")
+    keys = {trigger.key for each in (one, other) for trigger in each.detector().evidence.triggers}
+    assert one.master_key == other.master_key and len(keys) == 8

@@ -2,6 +2,7 @@
 
 import json
 import random
+from functools import cache
 from itertools import product
 
 import numpy as np
@@ -42,6 +43,7 @@ def save_photos(folder, count, first=0):
     return folder
 
 
+@cache
 def answer(watermark, green, length=30, seed=0, on_topic=True):
     """`length` distinct counted words, of which `green` are green, and a few of the plain photo's, none green."""
     tokens = [
