@@ -43,7 +43,16 @@ def test_an_audit_says_unsealed_and_what_it_cannot_prove(fingerprints, tmp_path,
     run_with(fingerprints, "H" * 9, tmp_path / "run")
     printed = cli("audit", tmp_path / "run").out
     assert all(
-        words in printed for words in ("derived", "unsealed", "really gave", "only run", "older than the suspect")
+        words in printed
+        for words in (
+            "derived",
+            "unsealed",
+            "really gave",
+            "only run",
+            "older than the suspect",
+            "at most 25%",
+            "stored answers",
+        )
     )
     assert cli("audit", tmp_path / "run", "--seal", "0" * 64).status == 2
     assert cli("audit", fingerprints.folder).refused("not a run")

@@ -1,10 +1,8 @@
 import base64
-import os
 import re
-import shutil
-import subprocess
 
 import pytest
+from support.browser import chromium, needs_chromium, rendered
 from support.fakes import answers, run_with
 
 import sif
@@ -32,6 +30,16 @@ def test_the_page_tells_the_story_and_keeps_the_secrets(fingerprints, page):
     assert not any(trigger.key in html for trigger in fingerprints.detector().evidence.triggers)
 
 
+def test_the_page_claims_no_more_than_is_shown(fingerprints, page):
+    html = " ".join(page.read_text().split())
+    evidence = fingerprints.detector().evidence
+    told = ["at most 25% of them", "are spent", "That the source, the suspect", "sif verify RUN", "the curve's peak"]
+    assert all(words in html for words in [*told, "no public base", evidence.source.weights]) and "FMR" not in html
+    unmarked = re.sub("</?mark>", "", html)
+    assert evidence.triggers[12].source_answer in unmarked and evidence.controls[0].answers[12] in unmarked
+    assert evidence.triggers[13].source_answer not in unmarked
+
+
 def test_images_are_shown_on_request(fingerprints, page, cli):
     assert cli("report", page.with_name("run"), "--out", page, "--images").status == 0
     assert base64.b64encode(fingerprints.image(0)).decode() in page.read_text()
@@ -53,16 +61,10 @@ def test_odds_are_never_overstated():
     ]
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium on PATH")
+@needs_chromium
 def test_chromium_shows_a_suspects_markup_as_text_and_prints_the_page(page, tmp_path):
-    flags = "--headless --disable-gpu --disable-quic --no-first-run"
-    flags += " --disable-background-networking --disable-component-update"
-    command = ["chromium", *flags.split(), "--disable-sync", f"--user-data-dir={tmp_path / 'profile'}"]
-    command += ["--no-sandbox"] if os.geteuid() == 0 else []
-    dom = subprocess.run([*command, "--dump-dom", page.as_uri()], capture_output=True, text=True, check=True).stdout
+    dom = rendered(page)
     assert "<title>Model fingerprint report: derived</title>" in dom and "&lt;script&gt;" in dom and "{{ 7*7 }}" in dom
     assert dom.count('<blockquote class="answer">') == 13 and "<script" not in dom
-    subprocess.run(
-        [*command, f"--print-to-pdf={tmp_path / 'page.pdf'}", page.as_uri()], capture_output=True, check=True
-    )
+    chromium(page, f"--print-to-pdf={tmp_path / 'page.pdf'}")
     assert 2 <= len(re.findall(rb"/Type /Page\b", (tmp_path / "page.pdf").read_bytes())) <= 8
