@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from sif.commands.demo import demo
     from sif.commands.export import export
     from sif.commands.guard import guard
+    from sif.commands.info import info
     from sif.commands.make import make
     from sif.commands.modify import modify
     from sif.commands.report import report
@@ -40,6 +41,7 @@ __all__ = [
     "demo",
     "export",
     "guard",
+    "info",
     "make",
     "modify",
     "report",

@@ -10,6 +10,7 @@ from sif.cli.commands import (
     demo,
     export,
     guard,
+    info,
     make,
     modify,
     report,
@@ -29,6 +30,7 @@ app = typer.Typer(
 
 app.command()(demo.demo)
 app.command()(make.make)
+app.command()(info.info)
 app.command()(calibrate.calibrate)
 app.command()(retire.retire)
 app.command()(verify.verify)

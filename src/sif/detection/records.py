@@ -19,6 +19,7 @@ NO_BASE: Literal["none"] = "none"
 
 Digest = Annotated[str, Field(pattern="^[0-9a-f]{64}$")]
 Token = Annotated[int, Field(ge=0, lt=2**32)]
+Role = Literal["control", "base", "relative"]
 Flag = Annotated[bool, OMITTED_IF_UNSET]
 AnyTarget = Annotated[Target | None, OMITTED_IF_UNSET]  # only baselines have one
 
@@ -198,3 +199,9 @@ class Evidence(Record):
     def base_name(self) -> str | None:
         """The base's name, "none", or None if the set does not say."""
         return self.base.label if isinstance(self.base, Identity) else self.base
+
+    def role_of(self, control: MarkedControl) -> Role:
+        """What this innocent model is to the source."""
+        if isinstance(self.base, Identity) and self.base.is_same(control.who):
+            return "base"
+        return "relative" if control.related else "control"

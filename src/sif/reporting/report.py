@@ -40,7 +40,7 @@ def render_report(run: Run, detector: WatermarkDetector, audit: BaseModel, *, im
         Party("suspect", run.transcript.header.who, run.scores),
         Party("source", evidence.source, detector.source_scores),
         *(
-            _innocent(control, scores, evidence.base)
+            _innocent(control, scores, evidence.role_of(control))
             for control, scores in zip(detector.marked_controls, detector.control_scores, strict=True)
         ),
     ]
@@ -61,14 +61,11 @@ def render_report(run: Run, detector: WatermarkDetector, audit: BaseModel, *, im
     )
 
 
-def _innocent(control: MarkedControl, scores: Sequence[Score], base: Identity | str | None) -> Party:
-    if control.related:
-        is_base = isinstance(base, Identity) and base.is_same(control.who)
-        return Party("base" if is_base else "relative", control.who, scores)
-    if control.vouches:
-        return Party("control", control.who, scores)
+def _innocent(control: MarkedControl, scores: Sequence[Score], role: str) -> Party:
+    if control.related or control.vouches:
+        return Party(role, control.who, scores)
     cause = "its answers are not about the photos" if control.mostly_usable else "most of its answers are too short"
-    return Party("control", control.who, scores, f"does not count as one: {cause}")
+    return Party(role, control.who, scores, f"does not count as one: {cause}")
 
 
 def _plot(curves: Sequence[Sequence[float]], alpha: float) -> dict[str, Any]:
