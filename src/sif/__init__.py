@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from sif.commands.modify import modify
     from sif.commands.report import report
     from sif.commands.retire import retire
+    from sif.commands.scan import scan
     from sif.commands.seal import seal
     from sif.commands.stress import stress
     from sif.commands.verify import verify
@@ -46,6 +47,7 @@ __all__ = [
     "modify",
     "report",
     "retire",
+    "scan",
     "seal",
     "stress",
     "verify",

@@ -15,6 +15,7 @@ from sif.cli.commands import (
     modify,
     report,
     retire,
+    scan,
     seal,
     stress,
     verify,
@@ -34,6 +35,7 @@ app.command()(info.info)
 app.command()(calibrate.calibrate)
 app.command()(retire.retire)
 app.command()(verify.verify)
+app.command()(scan.scan)
 app.command()(compare.compare)
 app.command()(export.export)
 app.command()(seal.seal)
