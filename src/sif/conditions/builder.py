@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from sif.conditions.alterations import Altered
-from sif.conditions.models import load_model as open_suspect  # noqa: F401
 from sif.conditions.paraphrase import PARAPHRASE_PROMPT, Paraphrased
 from sif.conditions.parsing import Condition
 from sif.errors import InputError
@@ -17,12 +16,6 @@ from sif.verification.suspect import is_url
 
 if TYPE_CHECKING:
     from sif.sda.metrics import LocalMetrics
-
-
-def overrides_for(name: str, source: str, overrides: Mapping[str, Any]) -> Mapping[str, Any] | None:
-    from sif.local import processors
-
-    return processors.overrides_for(name, source, overrides) or None
 
 
 @dataclass
