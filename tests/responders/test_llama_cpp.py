@@ -13,9 +13,12 @@ from support import gguf, llama_server
 from support.llama_server import save_gguf
 
 from sif import InputError, SifError
+from sif.commands.demo import SOURCE
 from sif.responders.asking import answers_to
 from sif.responders.base import Query
 from sif.responders.llama_cpp import find_gguf, is_gguf, served
+from sif.store.sets import FingerprintSet
+from sif.verification.asking import query_for
 
 QUERY = Query(0, "Describe it.", b"image")
 RELEASE = ("m-Q4_K_M.gguf", "m-Q4_K_S.gguf", "m-Q8_0.gguf", "mmproj-m-Q8_0.gguf", "mmproj-m-f16.gguf", "imatrix.gguf")
@@ -134,10 +137,6 @@ def test_the_server_ends_with_the_process_that_started_it(model, stop):
     reason=f"needs llama-server and {gguf.CONVERTER} on the path: see .ci/install-llama-cpp",
 )
 def test_a_real_conversion_hits_through_llama_cpp(example_set, tmp_path):
-    from sif.commands.demo import SOURCE
-    from sif.store.sets import FingerprintSet
-    from sif.verification.asking import query_for
-
     fingerprints = FingerprintSet.open(example_set)
     with served(gguf.convert(SOURCE, tmp_path)) as (_, responder):
         texts = answers_to(responder, [query_for(fingerprints, index) for index in range(2)])
