@@ -14,7 +14,7 @@ from sif.files import locked
 from sif.progress import Progress
 from sif.store.controls import UNFINISHED, control_folder, control_folders, retirement_path
 from sif.store.seen import SightingLog
-from sif.store.sets import FingerprintSet
+from sif.store.sets import FingerprintSet, Making
 from sif.store.transcript import HEADER, Header, Transcript
 from sif.verification.asking import query_for, question
 from sif.verification.suspect import Suspect
@@ -32,6 +32,7 @@ class Calibration(BaseModel):
     hits: int
     counts: bool  # as an unrelated model: most of its answers are usable, and they are about the photos
     pi0: float  # of the set, with every control
+    shares_encoder: bool | None  # with the source; None where the weights were not compared
 
 
 def refuse_source(source: Identity, control: Identity) -> None:
@@ -47,6 +48,26 @@ def is_relative(fingerprints: FingerprintSet, who: Identity) -> bool:
     return any(each.is_same(who) or each.name.casefold() == served for each in fingerprints.manifest.making.relatives)
 
 
+def check_stranger(making: Making, control: Identity) -> bool | None:
+    """Refuse a control whose weights are a relative's. Returns whether it shares the source's encoder, if known."""
+    if control.weights is None:
+        return None
+    from sif.weights.kinship import kinship
+
+    base = making.base.name if isinstance(making.base, Identity) else None
+    try:
+        found = kinship(making.source.name, control.name, base)
+    except InputError as error:
+        log.warning("Make sure yourself that %s is unrelated: its weights were not compared. %s", control.label, error)
+        return None
+    if found.is_relative:
+        raise InputError(
+            f"{control.label} has the source's connector, so it is a copy or a relative, and no unrelated control. "
+            "If it is the base or an innocent sibling, add it with `sif calibrate --related`."
+        )
+    return found.shares_encoder
+
+
 def add_control(
     fingerprints: FingerprintSet, control: Suspect, progress: Progress, related: bool = False
 ) -> Calibration:
@@ -55,11 +76,13 @@ def add_control(
     refuse_source(fingerprints.made_for, who)
     if retirement_path(fingerprints.folder, who).exists():
         raise InputError(f"{who.label} was retired from this set, which is for good: name another control.")
+    related = related or is_relative(fingerprints, who)
+    shares_encoder = None if related else check_stranger(fingerprints.manifest.making, who)
     header = Header(
         set_id=fingerprints.set_id,
         who=who,
         request=control.parameters(query_for(fingerprints, 0)),
-        related=related or is_relative(fingerprints, who),
+        related=related,
     )
     _ask(fingerprints, control, header, progress)
     detector = fingerprints.detector()
@@ -68,7 +91,12 @@ def add_control(
         raise SifError(f"{who.label} answered no trigger: run the same command again to retry.")
     _warn_of_weakness(marked, detector)
     return Calibration(
-        control=who.label, queries=len(marked.marks), hits=marked.hits, counts=marked.vouches, pi0=detector.pi0
+        control=who.label,
+        queries=len(marked.marks),
+        hits=marked.hits,
+        counts=marked.vouches,
+        pi0=detector.pi0,
+        shares_encoder=shares_encoder,
     )
 
 

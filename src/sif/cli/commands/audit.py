@@ -28,6 +28,7 @@ def audit(
 
 
 def show(result: "Audit") -> None:
+    """Any problems first, then the verdict and what it rests on."""
     if result.problems:
         line("The audit failed. Do not rely on this run:", "bold red")
         bullets(result.problems)

@@ -37,4 +37,9 @@ def calibrate(
 
 
 def show(result: "Calibration") -> None:
+    """The control's hits, and how hard a test it is."""
     line(f"{result.control} hits {result.hits} of {result.queries} triggers. Innocent models may hit {result.pi0:.0%}.")
+    if result.shares_encoder:
+        line("It shares the source's vision encoder, which makes it the hardest kind of control.")
+    elif result.shares_encoder is False:
+        line("Its vision encoder is of another origin. If a stranger with the source's encoder exists, add that too.")

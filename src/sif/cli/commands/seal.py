@@ -26,4 +26,5 @@ def seal(
 
 
 def show(result: "Sealed") -> None:
+    """The digest alone, so that a script can take it."""
     line(result.digest)
