@@ -6,6 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from support.fakes import run_with
 
 import sif
 from sif.detection.watermark import Watermark, score_answers
@@ -55,3 +56,18 @@ def test_real_captions_under_fresh_keys_hit_at_most_5_percent_of_the_time(exampl
     marks = [Watermark(chance.randbytes(32), gamma, counts, uncounted) for _ in range(200) for uncounted in left_out]
     hits = [score.hit for score in score_answers(stored.tokenizer, marks, captions * 200)]
     assert 0.01 < sum(hits) / len(hits) <= 0.05
+
+
+def test_the_audit_of_an_old_run_adds_todays_verdict_where_it_differs():
+    audit = sif.audit(DATA / "format-1-run")  # its made-up answers are about no photo
+    assert (audit.rule, audit.verdict, audit.todays_verdict.verdict) == (1, "derived", "inconclusive")
+    assert "today's rule" in audit.notes[0] and sif.audit(DATA / "format-2-run").todays_verdict is None
+
+
+def test_an_old_set_and_its_seal_serve_a_new_run(example_set, tmp_path, cli):
+    stored = FingerprintSet.open(shutil.copytree(example_set, tmp_path / "set"))
+    run_with(stored, [trigger.source_answer for trigger in stored.triggers], tmp_path / "run")
+    audit = sif.audit(tmp_path / "run", seal=PINNED["example_seal"])
+    assert (audit.rule, audit.verdict, audit.base, audit.problems) == (2, "derived", None, [])
+    assert "sibling is not ruled out" in cli("audit", tmp_path / "run").out
+    assert "sibling is not ruled out" in sif.report(tmp_path / "run", tmp_path / "page.html").read_text()
