@@ -40,6 +40,8 @@ class Examiner:
         for shortcoming in self.detector.shortcomings(self.alpha):
             log.warning("No suspect can be `derived` as the set stands. %s", shortcoming)
         seals = self.detector.evidence.seals
+        if seals and (covered := len(seals[-1].triggers)) < len(self.store.triggers):
+            log.warning("Only the first %d triggers are sealed, and can show `derived`: run `sif seal` again.", covered)
         if seals and self.alpha > (sealed := max(seal.alpha for seal in seals)):
             log.warning("The set is sealed at α = %g, and a `derived` that needs more will fail its audit.", sealed)
 
