@@ -14,6 +14,7 @@ from sif.store.sets import FingerprintSet
 
 DATA = Path(__file__).parent.parent / "data"
 PINNED = json.loads((DATA / "format-1.json").read_text())
+PINNED_3 = json.loads((DATA / "format-3.json").read_text())
 
 
 def test_the_example_set_scores_as_it_did(example_set):
@@ -71,3 +72,19 @@ def test_an_old_set_and_its_seal_serve_a_new_run(example_set, tmp_path, cli):
     assert (audit.rule, audit.verdict, audit.base, audit.problems) == (2, "derived", None, [])
     assert "sibling is not ruled out" in cli("audit", tmp_path / "run").out
     assert "sibling is not ruled out" in sif.report(tmp_path / "run", tmp_path / "page.html").read_text()
+
+
+def test_a_set_of_format_3_scores_and_seals_as_it_did(tmp_path):
+    folder = shutil.copytree(DATA / "format-3-set", tmp_path / "set")
+    info = sif.info(folder)
+    assert (info.format, info.source_hits, info.base, info.retired[0].hits) == (3, 10, "org/base", 10)
+    assert {each.role: each.hits for each in info.controls} == {"control": 1, "base": 0}
+    assert [each.verdict for each in info.tests] == ["derived"]
+    assert sif.seal(folder).digest == PINNED_3["seal"]
+
+
+def test_a_run_of_format_3_audits_as_it_did():
+    audit = sif.audit(DATA / "format-3-run", seal=PINNED_3["seal"])
+    assert (audit.verdict, audit.hits, audit.queries, audit.problems) == ("derived", 8, 8, [])
+    assert (audit.rule, audit.tests, audit.run_digest) == (2, 1, PINNED_3["run_digest"])
+    assert audit.p_bound == pytest.approx(1 / 12468.0)
