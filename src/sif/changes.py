@@ -1,5 +1,6 @@
 """What a thief may do to a model's weights: the names of the changes, and their settings."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from pydantic import Field
@@ -16,6 +17,8 @@ KINDS = (*QUANTISING, *AMOUNTS, *TRAINING)
 
 @dataclass(frozen=True)
 class Change:
+    """One change to the weights. `layers` and `amount` are for pruning and noise."""
+
     kind: str
     layers: str = "both"
     amount: float = 0
@@ -27,12 +30,11 @@ class Change:
         if kind in KINDS and kind not in AMOUNTS and not parts:
             return cls(kind)
         layers = parts.pop(0) if parts and parts[0] in LAYERS else "both"
-        try:
-            (amount,) = [float(part) for part in parts] or [AMOUNTS[kind]]
-            if kind in AMOUNTS and 0 < amount < 1:
-                return cls(kind, layers, amount)
-        except (KeyError, ValueError):
-            pass
+        if kind in AMOUNTS and len(parts) <= 1:
+            with suppress(ValueError):
+                amount = float(parts[0]) if parts else AMOUNTS[kind]
+                if 0 < amount < 1:
+                    return cls(kind, layers, amount)
         raise InputError(
             f"There is no change {text!r}: choose 4bit, 8bit, finetune, lora, prune[:LAYERS][:SHARE] or "
             "noise[:LAYERS][:SIGMA], where LAYERS is attention, mlp or both."

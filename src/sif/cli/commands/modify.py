@@ -31,4 +31,5 @@ def modify(
 
 
 def show(path: Path) -> None:
+    """Say where the copy is."""
     line(f"Wrote {path}.")
