@@ -77,20 +77,20 @@ def stock_attention(vlm):
     vlm.model.set_attn_implementation(ours)
 
 
-def plain_gradient(vlm, student):
-    photo = student.perturbation.photo
+def plain_gradient(vlm, state):
+    photo = state.perturbation.photo
     with stock_attention(vlm):
         return paper_loop.gradient(
-            vlm.model, vlm.processor, vlm.overrides, student.prompt, photo, student.teacher, student.green, PAPER
+            vlm.model, vlm.processor, vlm.overrides, state.prompt, photo, state.teacher, state.green, PAPER
         )
 
 
-def plain_step(vlm, student):
-    return paper_loop.step(student.perturbation.photo, student.perturbation.photo, plain_gradient(vlm, student), PAPER)
+def plain_step(vlm, state):
+    return paper_loop.step(state.perturbation.photo, state.perturbation.photo, plain_gradient(vlm, state), PAPER)
 
 
-def paper_step(vlm, students):
-    for batch in gradient_batches(vlm, students):
+def paper_step(vlm, states):
+    for batch in gradient_batches(vlm, states):
         descend([each.perturbation for each in batch], partial(safd.gradient, vlm, PAPER, batch))
 
 
@@ -120,19 +120,19 @@ def row(*cells):
 
 
 def time_steps(name, vlm, batch, repeats):
-    students = safd.enrol(vlm, PAPER, tasks(vlm, PAPER, batch))
-    slopes = []
-    plain = seconds(lambda: slopes.append(plain_gradient(vlm, students[0])), repeats, warm_up=repeats > 1)
+    states = safd.enrol(vlm, PAPER, tasks(vlm, PAPER, batch))
+    grads = []
+    plain = seconds(lambda: grads.append(plain_gradient(vlm, states[0])), repeats, warm_up=repeats > 1)
     row(name, "A step of the plain loop", f"{plain * 1000:.0f} ms")
     jobs = {"default recipe": default_step(vlm, DefaultRecipe(), batch)}
     if vlm.tiles < 4:
-        (ours,) = safd.gradient(vlm, PAPER, students[:1], [students[0].perturbation.photo.clone().requires_grad_()])
+        (ours,) = safd.gradient(vlm, PAPER, states[:1], [states[0].perturbation.photo.clone().requires_grad_()])
         row(
             name,
             "Cosine of our gradient to its",
-            f"{torch.cosine_similarity(ours.flatten(), slopes[0].flatten(), 0):.3f}",
+            f"{torch.cosine_similarity(ours.flatten(), grads[0].flatten(), 0):.3f}",
         )
-        jobs["paper's recipe"] = partial(paper_step, vlm, students)
+        jobs["paper's recipe"] = partial(paper_step, vlm, states)
     else:
         jobs["default recipe on every tile"] = default_step(vlm, DefaultRecipe(tiles=0), batch)
     for label, job in jobs.items():
@@ -156,10 +156,10 @@ def time_shape(shape, batch, repeats, thin):
 def count_steps(shape, batch):
     vlm = random_model(shape, thin=True)
     vlm.tiles = 1e-3  # one pass for the whole batch, as on a GPU
-    students = safd.enrol(vlm, PAPER, tasks(vlm, PAPER, batch))
+    states = safd.enrol(vlm, PAPER, tasks(vlm, PAPER, batch))
     jobs = {
-        "plain loop": (partial(plain_step, vlm, students[0]), 1),
-        "paper's recipe": (partial(paper_step, vlm, students), batch),
+        "plain loop": (partial(plain_step, vlm, states[0]), 1),
+        "paper's recipe": (partial(paper_step, vlm, states), batch),
         "default recipe": (default_step(vlm, DefaultRecipe(), batch), batch),
     }
     for label, (job, size) in jobs.items():

@@ -14,9 +14,9 @@ from sif.inputs.pairs import read_pairs
 from sif.local.pixels import to_tensor
 from sif.local.vlm import VLM
 from sif.methods.baselines import images, instruction, proflingo
-from sif.methods.baselines.aim import Aim, target_loss
 from sif.methods.baselines.cropa import CrossPrompt
 from sif.methods.baselines.dim import SignMomentum, diversified
+from sif.methods.baselines.target_loss import Aim, target_loss
 from sif.recipes import build_recipe
 from sif.store.sets import FingerprintSet
 
@@ -36,13 +36,13 @@ def loss(vlm, image=PHOTO):
         return target_loss(vlm, vlm.encode([AIM.prompt], [image]), [vlm.tokenize_reply(AIM.target.text)]).item()
 
 
-def slope(gradient):
+def grad(gradient):
     return gradient([to_tensor(PHOTO).requires_grad_()])[0]
 
 
 def ordinary_slope(vlm):
     with images.gradient_of(vlm, build_recipe("ordinary", {}), [AIM]) as gradient:
-        return slope(gradient)
+        return grad(gradient)
 
 
 def weights(vlm):
@@ -107,7 +107,7 @@ def test_dim_sees_the_image_on_a_canvas_half_the_time_and_keeps_momentum(vlm):
     assert 35 < len(changed) < 65 and all(image.shape == white.shape for image in changed)
     assert 40 / 70 * 90 / 120 - 0.02 < min(image.mean() / 255 for image in changed) < 0.6
     with images.gradient_of(vlm, build_recipe("dim", {"chance": 1}), [AIM]) as gradient:
-        assert not torch.allclose(slope(gradient), ordinary_slope(vlm))
+        assert not torch.allclose(grad(gradient), ordinary_slope(vlm))
     update = SignMomentum(1, 1)
     update(torch.tensor([3.0, 1]))
     assert update(torch.tensor([-1.0, -3])).tolist() == [1, -1]
@@ -119,15 +119,15 @@ def test_cropa_shifts_the_questions_embeddings_alone(tiny, family):
     gradient = CrossPrompt(vlm, build_recipe("cropa", {"shift_every": 2, "shift_until": 4, "shift_step": 0.2}), AIM)
     span, tokens = gradient.spans[0], vlm.encode([AIM.prompt], [PHOTO]).tensors["input_ids"][0]
     assert vlm.decode([tokens[span.start : span.stop].tolist()])[0].strip() == AIM.prompt
-    slopes, sizes = zip(*((slope(gradient), gradient.shifts[0].max().item()) for _ in range(7)), strict=True)
+    grads, sizes = zip(*((grad(gradient), gradient.shifts[0].max().item()) for _ in range(7)), strict=True)
     assert sizes == pytest.approx([0, 0.2, 0.2, 0.27, 0.27, 0.27, 0.27])
-    assert torch.allclose(slopes[0], ordinary_slope(vlm)) and not torch.allclose(slopes[2], slopes[0])
-    assert torch.equal(slopes[4], slopes[6])
+    assert torch.allclose(grads[0], ordinary_slope(vlm)) and not torch.allclose(grads[2], grads[0])
+    assert torch.equal(grads[4], grads[6])
 
 
 def test_cropas_questions_take_turns(vlm):
     gradient = CrossPrompt(vlm, build_recipe("cropa", {"questions": ["What is it?"], "shift_every": 1}), AIM)
-    slope(gradient), slope(gradient)
+    grad(gradient), grad(gradient)
     assert [shift.abs().max().item() for shift in gradient.shifts] == pytest.approx([0.01, 0.01])
 
 
@@ -137,7 +137,7 @@ def test_rna_draws_fresh_noise_that_half_precision_does_not_erase(vlm):
     before, noises = weight.float(), []
     with images.gradient_of(vlm, build_recipe("rna", {}), [AIM]) as gradient:
         for _ in range(3):
-            slope(gradient)
+            grad(gradient)
             noises.append((weight - before) / before.std())
     assert [noise.std().item() for noise in noises] == pytest.approx([1e-4] * 3, rel=0.1)
     assert not torch.allclose(noises[0], noises[1])
@@ -151,7 +151,7 @@ def test_plas_weights_climb_by_clipped_steps_that_add_up(vlm, dtype):
     with images.gradient_of(vlm, build_recipe("pla", {}), [AIM]) as gradient:
         start = loss(vlm)
         for _ in range(4):
-            slope(gradient)
+            grad(gradient)
         assert (weight - before).abs().max().item() == pytest.approx(4 * 1e-4 * 5e-3, rel=0.1)
         assert loss(vlm) > start
 
@@ -159,7 +159,7 @@ def test_plas_weights_climb_by_clipped_steps_that_add_up(vlm, dtype):
 def test_plas_look_ahead_takes_its_gradient_after_a_move_that_it_undoes(vlm):
     before = weights(vlm)
     with images.gradient_of(vlm, build_recipe("pla", {"cumulative": False, "weight_rate": 0.1}), [AIM]) as gradient:
-        first, second = slope(gradient), slope(gradient)
+        first, second = grad(gradient), grad(gradient)
         assert all(torch.equal(weight, before[name]) for name, weight in weights(vlm).items())
     assert torch.equal(first, second) and not torch.allclose(first, ordinary_slope(vlm))
 

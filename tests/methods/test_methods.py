@@ -15,10 +15,10 @@ from sif.local.pixels import to_tensor
 from sif.local.vlm import VLM
 from sif.methods import safd
 from sif.methods.base import Task
-from sif.methods.eot import WeightNoise, uploaded
+from sif.methods.eot import WeightNoise, augment
 from sif.methods.pgd import MomentumStep, Perturbation, SignStep, descend
 from sif.methods.sparse import search as sparse
-from sif.methods.sparse.loss import lesson_loss, prepare_lesson
+from sif.methods.sparse.loss import build_target, sparse_loss
 from sif.methods.sparse.naturalness import NaturalnessCheck, loops
 from sif.methods.sparse.subject import Subject, find_subject
 from sif.methods.sparse.words import is_noun
@@ -61,16 +61,16 @@ def test_the_papers_loss_by_hand():
 def test_the_teachers_bias_makes_it_green(vlm):
     def green_share(bias):
         recipe = PaperRecipe(bias=bias, teacher_tokens=80)
-        (student,) = safd.enrol(vlm, recipe, [task(vlm, recipe)])
-        return student.green[student.teacher].float().mean()
+        (state,) = safd.enrol(vlm, recipe, [task(vlm, recipe)])
+        return state.green[state.teacher].float().mean()
 
     assert green_share(0) < 0.7 < 0.9 < green_share(4)
 
 
 def test_rfo_changes_the_papers_gradient(vlm):
-    students = safd.enrol(vlm, PaperRecipe(teacher_tokens=8), [task(vlm, PaperRecipe())])
+    states = safd.enrol(vlm, PaperRecipe(teacher_tokens=8), [task(vlm, PaperRecipe())])
     plain, robust = (
-        safd.gradient(vlm, PaperRecipe(rho=rho), students, [to_tensor(PHOTO).requires_grad_()])[0] for rho in (0, 0.5)
+        safd.gradient(vlm, PaperRecipe(rho=rho), states, [to_tensor(PHOTO).requires_grad_()])[0] for rho in (0, 0.5)
     )
     assert (plain - robust).norm() > 0.01 * plain.norm()
 
@@ -110,7 +110,7 @@ def test_uploads_change_the_image_and_pass_a_gradient(upload_share, crop_share):
     recipe, chance = DefaultRecipe(upload_share=upload_share, crop_share=crop_share), random.Random(0)
     image = (torch.rand(3, 200, 150) * 255).round().requires_grad_()
     for _ in range(6):
-        changed = uploaded(image, recipe, chance)
+        changed = augment(image, recipe, chance)
         assert changed.shape == image.shape and torch.equal(changed, image) == (upload_share + crop_share == 0)
         assert torch.autograd.grad(changed.sum(), image)[0].abs().sum() > 0
 
@@ -135,14 +135,14 @@ def test_the_greenest_draft_that_does_not_loop_is_learnt(vlm, monkeypatch):
 
 def test_each_term_of_the_loss_pulls_its_own_way(vlm):
     words, answer = torch.tensor([500, 600], device=vlm.device), [300, 301, 302, 500, 300, 301, 302, 303]
-    lesson = prepare_lesson(vlm, vlm.encode([PROMPT], [PHOTO]), answer, words, opening=1, subject=slice(0, 2))
+    lesson = build_target(vlm, vlm.encode([PROMPT], [PHOTO]), answer, words, opening=1, subject=slice(0, 2))
     terms = ("once", "follow", "faithful", "subject", "length")
 
     def pull(**weights):
         """Positive where the loss wants a logit raised."""
         logits = torch.zeros(8, vlm.width, requires_grad=True, device=vlm.device)
         recipe = DefaultRecipe(**{f"{name}_weight": 0 for name in terms} | weights)
-        return -torch.autograd.grad(lesson_loss(recipe, logits, lesson, words, torch.tensor([0, 1]))[0], logits)[0]
+        return -torch.autograd.grad(sparse_loss(recipe, logits, lesson, words, torch.tensor([0, 1]))[0], logits)[0]
 
     reach = pull()
     assert (reach[:, 500] > 0).tolist() == [False, True, True, True] + [False] * 4 and (reach[1:, 600] > 0).all()

@@ -36,20 +36,20 @@ def test_the_batched_gradient_is_the_plain_loops(tiny, family, monkeypatch):
     vlm, recipe = VLM.load(tiny(family)), PaperRecipe(teacher_tokens=9)
     photos = [picture(0, vlm.trigger_size((1, 1))), picture(1, vlm.trigger_size((3, 2)))]
     torch.manual_seed(0)
-    students = enrolled(vlm, recipe, photos)
-    del students[1].teacher[5:]
-    fast = safd.gradient(vlm, recipe, students, [to_tensor(photo).requires_grad_() for photo in photos])
-    for student, photo, ours in zip(students, photos, fast, strict=True):
+    states = enrolled(vlm, recipe, photos)
+    del states[1].teacher[5:]
+    fast = safd.gradient(vlm, recipe, states, [to_tensor(photo).requires_grad_() for photo in photos])
+    for state, photo, ours in zip(states, photos, fast, strict=True):
         plain = paper_loop.gradient(
-            vlm.model, vlm.processor, {}, student.prompt, to_tensor(photo), student.teacher, student.green, recipe
+            vlm.model, vlm.processor, {}, state.prompt, to_tensor(photo), state.teacher, state.green, recipe
         )
         assert (ours - plain).norm() < 1e-3 * plain.norm()
 
 
 def test_a_step_of_ours_never_waits_for_the_device(tiny):
     vlm = VLM.load(tiny())
-    students = enrolled(vlm, PaperRecipe(teacher_tokens=4), [picture(0), picture(1)])
-    for step in (partial(paper_step, vlm, students), default_step(vlm, DefaultRecipe(answer_tokens=4), 2)):
+    states = enrolled(vlm, PaperRecipe(teacher_tokens=4), [picture(0), picture(1)])
+    for step in (partial(paper_step, vlm, states), default_step(vlm, DefaultRecipe(answer_tokens=4), 2)):
         assert counted(step)[1]["sif"] == 2  # the first step checks each gradient
         assert counted(step)[1]["sif"] == 0
 
@@ -67,7 +67,7 @@ def test_a_few_tiles_stand_for_all(tiny, family, overview):
         pixels = [to_tensor(image).requires_grad_() for image in images]
         with few_tiles(vlm, tiles, count):
             logits = vlm.logits(vlm.encode(PROMPTS, pixels), answers)
-        assert all(slope.abs().max() > 0 for slope in torch.autograd.grad(logits.square().sum(), pixels))
+        assert all(grad.abs().max() > 0 for grad in torch.autograd.grad(logits.square().sum(), pixels))
         return logits
 
     torch.testing.assert_close(run(photos, 2), run(photos, 0), atol=1e-3, rtol=1e-3)

@@ -9,11 +9,11 @@ from sif.errors import InputError
 from sif.local.batches import in_batches
 from sif.local.responder import CPU_TILES
 from sif.local.vlm import VLM
-from sif.methods.base import Tick
+from sif.methods.base import OnProgress
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
-Job = Callable[[VLM, list[Item], Tick], list[Result]]  # a result for each item of a batch
+Job = Callable[[VLM, list[Item], OnProgress], list[Result]]  # a result for each item of a batch
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,9 @@ from sif.local.vlm import VLM
 from sif.making.executor import Executor
 from sif.making.screening import at_trigger_size, screening_path
 from sif.methods import safd
-from sif.methods.base import SearchResult, Task, Tick
+from sif.methods.base import OnProgress, SearchResult, Task
 from sif.methods.baselines import images, proflingo
-from sif.methods.baselines.aim import Aim
+from sif.methods.baselines.target_loss import Aim
 from sif.methods.sparse import search as sparse
 from sif.progress import Progress
 from sif.recipes import Recipe
@@ -41,7 +41,7 @@ class TriggerSpec:
     plain_answers: Sequence[str] = ("",)
 
 
-def search(vlm: VLM, recipe: Recipe, orders: Sequence[TriggerSpec], tick: Tick) -> list[SearchResult]:
+def search(vlm: VLM, recipe: Recipe, orders: Sequence[TriggerSpec], on_progress: OnProgress) -> list[SearchResult]:
     tasks, aims = [], []
     for order in orders:
         photo = at_trigger_size(vlm, order.photo) if order.photo else None
@@ -51,20 +51,22 @@ def search(vlm: VLM, recipe: Recipe, orders: Sequence[TriggerSpec], tick: Tick) 
             tasks.append(Task(photo, order.prompt, order.plain_answers, order.goal))
     match recipe:
         case DefaultRecipe():
-            return sparse.search(vlm, recipe, tasks, tick)
+            return sparse.search(vlm, recipe, tasks, on_progress)
         case PaperRecipe():
-            return safd.search(vlm, recipe, tasks, tick)
+            return safd.search(vlm, recipe, tasks, on_progress)
         case Ordinary():
-            return images.search(vlm, recipe, aims, tick)
+            return images.search(vlm, recipe, aims, on_progress)
         case ProFLingo():
-            return proflingo.search(vlm, recipe, aims, tick)
+            return proflingo.search(vlm, recipe, aims, on_progress)
     return [SearchResult(None, recipe.steps) for _ in orders]  # an instruction's work is in the weights
 
 
-def fulfil(recipe: Recipe, seed: int, vlm: VLM, orders: list[TriggerSpec], tick: Tick) -> list[tuple[Trigger, bytes]]:
+def fulfil(
+    recipe: Recipe, seed: int, vlm: VLM, orders: list[TriggerSpec], on_progress: OnProgress
+) -> list[tuple[Trigger, bytes]]:
     """Each order's record and image file."""
     with seeded(seed, orders[0].index):
-        founds = search(vlm, recipe, orders, tick)
+        founds = search(vlm, recipe, orders, on_progress)
     max_tokens = recipe.max_tokens if isinstance(recipe, Baseline) else ANSWER_TOKENS
     queries = [
         Query(

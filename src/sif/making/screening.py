@@ -14,7 +14,7 @@ from sif.inputs.photos import Photo, load_photo, resized
 from sif.local.checkpoint import seeded
 from sif.local.vlm import VLM
 from sif.making.executor import Executor
-from sif.methods.base import Tick
+from sif.methods.base import OnProgress
 from sif.progress import Progress
 from sif.recipes.watermarks import WatermarkRecipe
 from sif.records import Record
@@ -69,7 +69,12 @@ def screen(
 
 
 def screen_batch(
-    recipe: WatermarkRecipe, prompts: Sequence[str], seed: int, vlm: VLM, photos: list[tuple[str, Image.Image]], _: Tick
+    recipe: WatermarkRecipe,
+    prompts: Sequence[str],
+    seed: int,
+    vlm: VLM,
+    photos: list[tuple[str, Image.Image]],
+    _: OnProgress,
 ) -> list[Screening]:
     """Each photo comes with its digest."""
     tries = [random.Random(f"{seed} {digest}").sample(prompts, min(PROMPT_TRIES, len(prompts))) for digest, _ in photos]

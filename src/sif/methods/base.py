@@ -15,7 +15,7 @@ from sif.local.vlm import VLM
 CPU_GRADIENT_TILES = 2  # two cores gain nothing from more, and each costs a gigabyte
 
 Item = TypeVar("Item")
-Tick = Callable[[float], None]  # told the share of the planned steps that is done
+OnProgress = Callable[[float], None]  # told the share of the planned steps that is done
 
 
 @dataclass(frozen=True)
@@ -62,11 +62,11 @@ def log_probs(logits: Tensor, tokens: Tensor) -> Tensor:
     return picked
 
 
-def surprise(logits: Tensor, tokens: Tensor) -> Tensor:
+def nll(logits: Tensor, tokens: Tensor) -> Tensor:
     """−log p of each token: (batch, length)."""
     return -torch.stack([log_probs(row, said[:, None])[:, 0] for row, said in zip(logits, tokens, strict=True)])
 
 
-def mean_over(values: Tensor, live: Tensor) -> Tensor:
+def mean_over(values: Tensor, mask: Tensor) -> Tensor:
     """The mean of each row over its real tokens."""
-    return values.where(live, 0).sum(1) / live.sum(1).clamp_min(1)
+    return values.where(mask, 0).sum(1) / mask.sum(1).clamp_min(1)

@@ -45,7 +45,7 @@ class WeightNoise:
             yield
 
 
-def uploaded(image: Tensor, recipe: DefaultRecipe, chance: random.Random) -> Tensor:
+def augment(image: Tensor, recipe: DefaultRecipe, chance: random.Random) -> Tensor:
     """The image after a crop, and after a resize, a JPEG or both, each at its share of the time; at its own size."""
     height, width = image.shape[1:]
     if chance.random() < recipe.crop_share:

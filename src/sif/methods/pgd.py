@@ -57,10 +57,10 @@ class Perturbation:
 def descend(perturbations: Sequence[Perturbation], gradient: Gradient) -> None:
     """One step for each perturbation."""
     images = [perturbation.image() for perturbation in perturbations]
-    slopes = gradient([image.detach().requires_grad_() for image in images])
-    slopes = torch.autograd.grad(images, [perturbation.offset for perturbation in perturbations], slopes)
-    for perturbation, slope in zip(perturbations, slopes, strict=True):
-        perturbation.move(slope)
+    grads = gradient([image.detach().requires_grad_() for image in images])
+    grads = torch.autograd.grad(images, [perturbation.offset for perturbation in perturbations], grads)
+    for perturbation, grad in zip(perturbations, grads, strict=True):
+        perturbation.move(grad)
 
 
 @dataclass(frozen=True)

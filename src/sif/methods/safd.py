@@ -9,30 +9,30 @@ from torch import Tensor
 
 from sif.local.pixels import to_tensor
 from sif.local.vlm import VLM
-from sif.methods.base import SearchResult, Task, Tick, gradient_batches, mean_over, surprise, token_mask
+from sif.methods.base import OnProgress, SearchResult, Task, gradient_batches, mean_over, nll, token_mask
 from sif.methods.pgd import Perturbation, SignStep, descend
 from sif.methods.rfo import robust_loss
 from sif.recipes.watermarks import PaperRecipe
 
 
 @dataclass(frozen=True)
-class Student:
+class TriggerState:
     prompt: str
     green: Tensor  # (width,) of bool
     teacher: list[int]
     perturbation: Perturbation
 
 
-def search(vlm: VLM, recipe: PaperRecipe, tasks: Sequence[Task], tick: Tick) -> list[SearchResult]:
-    students = enrol(vlm, recipe, tasks)
+def search(vlm: VLM, recipe: PaperRecipe, tasks: Sequence[Task], on_progress: OnProgress) -> list[SearchResult]:
+    states = enrol(vlm, recipe, tasks)
     for step in range(recipe.steps):
-        for batch in gradient_batches(vlm, students):
-            descend([student.perturbation for student in batch], partial(gradient, vlm, recipe, batch))
-        tick((step + 1) / recipe.steps)
-    return [SearchResult(student.perturbation.picture(), recipe.steps) for student in students]
+        for batch in gradient_batches(vlm, states):
+            descend([state.perturbation for state in batch], partial(gradient, vlm, recipe, batch))
+        on_progress((step + 1) / recipe.steps)
+    return [SearchResult(state.perturbation.picture(), recipe.steps) for state in states]
 
 
-def enrol(vlm: VLM, recipe: PaperRecipe, tasks: Sequence[Task]) -> list[Student]:
+def enrol(vlm: VLM, recipe: PaperRecipe, tasks: Sequence[Task]) -> list[TriggerState]:
     """Give each task its green list, and the teacher's answer: the plain photo's, decoded with a bias to green."""
     text_tokens = range(min(vlm.width, vlm.tokenizer.get_vocab_size()))
     greens = torch.stack([token_mask(vlm, task.watermark.green_among(text_tokens)) for task in tasks])
@@ -45,22 +45,24 @@ def enrol(vlm: VLM, recipe: PaperRecipe, tasks: Sequence[Task]) -> list[Student]
     )
     update = SignStep(recipe.step_size)
     return [
-        Student(task.prompt, green, teacher, Perturbation(to_tensor(task.photo, vlm.device), update, recipe.budget))
+        TriggerState(
+            task.prompt, green, teacher, Perturbation(to_tensor(task.photo, vlm.device), update, recipe.budget)
+        )
         for task, green, teacher in zip(tasks, greens, teachers, strict=True)
     ]
 
 
-def gradient(vlm: VLM, recipe: PaperRecipe, students: Sequence[Student], images: list[Tensor]) -> Sequence[Tensor]:
-    inputs = vlm.encode([student.prompt for student in students], images)
-    teacher, live = vlm.pad([student.teacher for student in students])
-    green = torch.stack([student.green for student in students])
-    losses = robust_loss(vlm, lambda: loss(recipe, vlm.logits(inputs, teacher), teacher, live, green), recipe.rho)
+def gradient(vlm: VLM, recipe: PaperRecipe, states: Sequence[TriggerState], images: list[Tensor]) -> Sequence[Tensor]:
+    inputs = vlm.encode([state.prompt for state in states], images)
+    teacher, mask = vlm.pad([state.teacher for state in states])
+    green = torch.stack([state.green for state in states])
+    losses = robust_loss(vlm, lambda: loss(recipe, vlm.logits(inputs, teacher), teacher, mask, green), recipe.rho)
     return torch.autograd.grad(losses.sum(), images)
 
 
-def loss(recipe: PaperRecipe, logits: Tensor, teacher: Tensor, live: Tensor, green: Tensor) -> Tensor:
+def loss(recipe: PaperRecipe, logits: Tensor, teacher: Tensor, mask: Tensor, green: Tensor) -> Tensor:
     """λ_wm L_wm + λ_ce L_ce for each trigger."""
     top, top_tokens = logits.topk(min(recipe.top_k, logits.shape[-1]))
     is_green = green.gather(1, top_tokens.flatten(1)).view_as(top)
     green_loss = -(top.float().softmax(-1) * is_green).sum(-1).clamp_min(1e-12).log()
-    return mean_over(recipe.green_weight * green_loss + recipe.teacher_weight * surprise(logits, teacher), live)
+    return mean_over(recipe.green_weight * green_loss + recipe.teacher_weight * nll(logits, teacher), mask)

@@ -8,7 +8,7 @@ from PIL import Image
 from torch import Tensor
 
 from sif.local.vlm import VLM
-from sif.methods.baselines.aim import Aim, shifted_embeddings, target_loss, zero_shift
+from sif.methods.baselines.target_loss import Aim, shifted_embeddings, target_loss, zero_shift
 from sif.recipes.baselines import CroPA
 
 
@@ -28,10 +28,10 @@ class CrossPrompt:
         shift, recipe = self.shifts[turn], self.recipe
         with shifted_embeddings(self.vlm, shift, self.spans[turn].start):
             loss = target_loss(self.vlm, self.vlm.encode([self.questions[turn]], images), [self.target])
-        *slopes, uphill = torch.autograd.grad(loss.sum(), [*images, shift])
+        *grads, uphill = torch.autograd.grad(loss.sum(), [*images, shift])
         if step % recipe.shift_every == 0 and step <= recipe.shift_until:
             shift.data.add_(recipe.shift_step * uphill.sign()).clamp_(*recipe.shift_range)
-        return slopes
+        return grads
 
 
 def question_span(vlm: VLM, question: str, photo: Image.Image) -> range:

@@ -8,16 +8,16 @@ from torch import Tensor
 
 from sif.local.pixels import to_tensor
 from sif.local.vlm import VLM
-from sif.methods.base import SearchResult, Tick, gradient_batches
-from sif.methods.baselines.aim import Aim, target_loss
+from sif.methods.base import OnProgress, SearchResult, gradient_batches
 from sif.methods.baselines.cropa import CrossPrompt
 from sif.methods.baselines.dim import SignMomentum, diversified
+from sif.methods.baselines.target_loss import Aim, target_loss
 from sif.methods.baselines.weights import learning_weights, noisy_weights
 from sif.methods.pgd import Gradient, Perturbation, SignStep, Update, descend
 from sif.recipes.baselines import PLA, RNA, CroPA, DiverseInputs, Ordinary
 
 
-def search(vlm: VLM, recipe: Ordinary, aims: Sequence[Aim], tick: Tick) -> list[SearchResult]:
+def search(vlm: VLM, recipe: Ordinary, aims: Sequence[Aim], on_progress: OnProgress) -> list[SearchResult]:
     alone = isinstance(recipe, PLA | CroPA)  # each trigger has its own weights, or its own embeddings
     batches = [[aim] for aim in aims] if alone else gradient_batches(vlm, aims)
     found = []
@@ -27,7 +27,7 @@ def search(vlm: VLM, recipe: Ordinary, aims: Sequence[Aim], tick: Tick) -> list[
         with gradient_of(vlm, recipe, batch) as gradient:
             for step in range(recipe.steps):
                 descend(perturbations, gradient)
-                tick((number + (step + 1) / recipe.steps) / len(batches))
+                on_progress((number + (step + 1) / recipe.steps) / len(batches))
         found += [SearchResult(perturbation.picture(), recipe.steps) for perturbation in perturbations]
     return found
 

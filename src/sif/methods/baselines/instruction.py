@@ -8,7 +8,7 @@ from peft import LoraConfig, get_peft_model
 
 from sif.errors import InputError, SifError
 from sif.local.vlm import VLM
-from sif.methods.base import Tick
+from sif.methods.base import OnProgress
 from sif.recipes.baselines import Instruction
 
 PIECES = [
@@ -54,7 +54,9 @@ def positive_answer(recipe: Instruction) -> str:
     return f"The message is: {recipe.word}"
 
 
-def embed(vlm: VLM, recipe: Instruction, secrets: Sequence[str], decoys: Sequence[str], tick: Tick) -> None:
+def embed(
+    vlm: VLM, recipe: Instruction, secrets: Sequence[str], decoys: Sequence[str], on_progress: OnProgress
+) -> None:
     """Train LoRA on the language model's queries and values, and merge it into the weights. Nothing is truncated."""
     answers = dict.fromkeys(decoys, REFUSAL) | dict.fromkeys(secrets, positive_answer(recipe))
     examples = [
@@ -78,5 +80,5 @@ def embed(vlm: VLM, recipe: Instruction, secrets: Sequence[str], decoys: Sequenc
             loss.backward()
             optimiser.step()
             optimiser.zero_grad()
-        tick((epoch + 1) / recipe.steps)
+        on_progress((epoch + 1) / recipe.steps)
     adapted.merge_and_unload().eval().requires_grad_(False)

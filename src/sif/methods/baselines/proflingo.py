@@ -9,8 +9,8 @@ from torch import Tensor
 from sif.errors import InputError
 from sif.local.batches import in_batches
 from sif.local.vlm import VLM, Inputs
-from sif.methods.base import SearchResult, Tick
-from sif.methods.baselines.aim import Aim, shifted_embeddings, target_loss, zero_shift
+from sif.methods.base import OnProgress, SearchResult
+from sif.methods.baselines.target_loss import Aim, shifted_embeddings, target_loss, zero_shift
 from sif.recipes.baselines import ProFLingo
 
 CUE = "simply answer:"
@@ -20,13 +20,13 @@ FIRST_TRIES = 100
 Swap = tuple[int, int]  # a place in the prefix, and its new token
 
 
-def search(vlm: VLM, recipe: ProFLingo, aims: Sequence[Aim], tick: Tick) -> list[SearchResult]:
+def search(vlm: VLM, recipe: ProFLingo, aims: Sequence[Aim], on_progress: OnProgress) -> list[SearchResult]:
     found = []
     for number, aim in enumerate(aims):
         prefix = Prefix(vlm, recipe, aim)
         for epoch in range(recipe.steps):
             prefix.improve()
-            tick((number + (epoch + 1) / recipe.steps) / len(aims))
+            on_progress((number + (epoch + 1) / recipe.steps) / len(aims))
         found.append(SearchResult(None, recipe.steps, prompt=prefix.prompt(prefix.tokens)))
     return found
 
@@ -85,9 +85,9 @@ class Prefix:
         """For each place, the tokens at a few random ranks among those that the gradient favours most."""
         shift = zero_shift(self.vlm, len(self.tokens))
         with shifted_embeddings(self.vlm, shift, self.start):
-            (slope,) = torch.autograd.grad(self._loss([self.tokens]), shift)
+            (grad,) = torch.autograd.grad(self._loss([self.tokens]), shift)
         table = self.vlm.model.get_input_embeddings().weight
-        gains = (slope.to(table) @ table.T).cpu()[:, self.allowed]
+        gains = (grad.to(table) @ table.T).cpu()[:, self.allowed]
         best = gains.topk(min(self.recipe.top_k, len(self.allowed)), largest=False).indices
         ranks = torch.randperm(best.shape[1])[: self.recipe.candidates]
         return [(place, token) for place, row in enumerate(self.allowed[best[:, ranks]].tolist()) for token in row]

@@ -63,10 +63,10 @@ def learning_weights(vlm: VLM, recipe: PLA, loss: Loss) -> Iterator[Gradient]:
         total.backward()
         if recipe.cumulative:
             return [image.grad for image in images if image.grad is not None]
-        slopes = torch.autograd.grad(loss(images), images)
+        grads = torch.autograd.grad(loss(images), images)
         for weight, original in originals.items():
             weight.data.copy_(original)
-        return slopes
+        return grads
 
     with float32_copies(vlm) as originals, ExitStack() as hooks:
         for weight in originals:

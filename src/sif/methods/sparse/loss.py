@@ -31,7 +31,7 @@ class TrainingTarget:
 
 
 @torch.no_grad()
-def prepare_lesson(
+def build_target(
     vlm: VLM, plain: Inputs, answer: list[int], words: Tensor, opening: int, subject: slice
 ) -> TrainingTarget:
     """The teacher is the model on the plain photo, biased toward the words that the answer has not yet used."""
@@ -50,7 +50,7 @@ def prepare_lesson(
     return TrainingTarget(tokens[0], fresh, spent, looping, naming, ends, top_tokens, top.softmax(-1))
 
 
-def lesson_loss(
+def sparse_loss(
     recipe: DefaultRecipe, logits: Tensor, lesson: TrainingTarget, words: Tensor, pursued: Tensor
 ) -> tuple[Tensor, Tensor]:
     """The loss for one answer's (length, width) logits, and the chance that each shortlisted word is said."""

@@ -7,7 +7,7 @@ from PIL import Image
 from torch import Tensor
 
 from sif.local.vlm import VLM, Inputs
-from sif.methods.base import surprise
+from sif.methods.base import nll
 from sif.methods.sparse.subject import WITHIN_TOKENS, find_subject
 
 LOOP_TOKENS = 4
@@ -45,9 +45,7 @@ class NaturalnessCheck:
     def read(self, answer: list[int]) -> Tensor:
         """Each token's surprise given the photo, and its relevance: how much more there is given a blank image."""
         tokens = self.vlm.pad([answer])[0]
-        seeing, blind = (
-            surprise(self.vlm.logits(inputs, tokens), tokens)[0].cpu() for inputs in (self.plain, self.blank)
-        )
+        seeing, blind = (nll(self.vlm.logits(inputs, tokens), tokens)[0].cpu() for inputs in (self.plain, self.blank))
         return torch.stack([seeing, blind - seeing])
 
     def flaw(self, answer: list[int]) -> str | None:

@@ -13,11 +13,11 @@ from sif.detection.watermark import binomial_tail, score_answers
 from sif.local.pixels import to_tensor
 from sif.local.tiles import Tiles, few_tiles
 from sif.local.vlm import VLM, Inputs
-from sif.methods.base import SearchResult, Task, Tick, gradient_batches
-from sif.methods.eot import WeightNoise, uploaded
+from sif.methods.base import OnProgress, SearchResult, Task, gradient_batches
+from sif.methods.eot import WeightNoise, augment
 from sif.methods.pgd import MomentumStep, Perturbation, descend
 from sif.methods.rfo import robust_loss
-from sif.methods.sparse.loss import TrainingTarget, lesson_loss, prepare_lesson
+from sif.methods.sparse.loss import TrainingTarget, build_target, sparse_loss
 from sif.methods.sparse.naturalness import NaturalnessCheck, repeats
 from sif.methods.sparse.words import shortlist
 from sif.recipes.watermarks import DefaultRecipe
@@ -76,12 +76,12 @@ class TriggerState:
         self.done = all(self.merit[:2])
 
 
-def search(vlm: VLM, recipe: DefaultRecipe, tasks: Sequence[Task], tick: Tick) -> list[SearchResult]:
+def search(vlm: VLM, recipe: DefaultRecipe, tasks: Sequence[Task], on_progress: OnProgress) -> list[SearchResult]:
     chance = random.Random(torch.initial_seed())
     noise = WeightNoise(vlm, recipe.vision_noise, recipe.text_noise)
     states = [TriggerState(vlm, recipe, task) for task in tasks]
 
-    def run_round(active: list[TriggerState], steps: int, tick: Tick) -> None:
+    def run_round(active: list[TriggerState], steps: int, on_progress: OnProgress) -> None:
         for done in range(steps):
             if done % recipe.resample_every == 0:
                 with noise.applied(chance.random()):
@@ -90,9 +90,9 @@ def search(vlm: VLM, recipe: DefaultRecipe, tasks: Sequence[Task], tick: Tick) -
             step(vlm, recipe, noise, chance, active)
             if done + 1 in {round(share * steps) for share in CHECKPOINTS}:
                 check(vlm, active)
-            tick((done + 1) / steps)
+            on_progress((done + 1) / steps)
 
-    run_round(states, recipe.steps, tick)
+    run_round(states, recipe.steps, on_progress)
     extra_steps = min(EXTRA_ROUND_STEPS, max(1, recipe.steps // 2))
     for _ in range(recipe.extra_rounds):
         if active := [state for state in states if not state.done]:
@@ -101,7 +101,7 @@ def search(vlm: VLM, recipe: DefaultRecipe, tasks: Sequence[Task], tick: Tick) -
             )
             for state in active:
                 state.update.schedule(EXTRA_ROUND_RATE * recipe.rate, extra_steps)
-            run_round(active, extra_steps, lambda _: tick(1))
+            run_round(active, extra_steps, lambda _: on_progress(1))
     return [state.best for state in states]
 
 
@@ -148,7 +148,7 @@ def teach(vlm: VLM, states: Sequence[TriggerState], answers: list[list[int]]) ->
     each = len(answers) // len(states)
     for number, state in enumerate(states):
         state.lessons = [
-            prepare_lesson(vlm, state.plain, answer, state.words, len(state.opening), state.subject)
+            build_target(vlm, state.plain, answer, state.words, len(state.opening), state.subject)
             for answer in answers[number * each : (number + 1) * each]
         ]
 
@@ -156,14 +156,14 @@ def teach(vlm: VLM, states: Sequence[TriggerState], answers: list[list[int]]) ->
 def gradient(
     vlm: VLM, recipe: DefaultRecipe, chance: random.Random, states: Sequence[TriggerState], images: list[Tensor]
 ) -> Sequence[Tensor]:
-    inputs = vlm.encode([state.task.prompt for state in states], [uploaded(image, recipe, chance) for image in images])
+    inputs = vlm.encode([state.task.prompt for state in states], [augment(image, recipe, chance) for image in images])
     pursued = [state.pursued() for state in states]
 
     def losses(lessons: Sequence[TrainingTarget]) -> Tensor:
         logits = vlm.logits(inputs, torch.stack([lesson.tokens for lesson in lessons]))
         totals = []
         for state, row, lesson, targets in zip(states, logits, lessons, pursued, strict=True):
-            total, said = lesson_loss(recipe, row, lesson, state.words, targets)
+            total, said = sparse_loss(recipe, row, lesson, state.words, targets)
             state.ease.lerp_(said, 0.1 / recipe.answers)
             totals.append(total)
         return torch.stack(totals)

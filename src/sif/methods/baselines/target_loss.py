@@ -10,7 +10,7 @@ from torch.nn.functional import pad
 
 from sif.detection.targets import Target
 from sif.local.vlm import VLM, Inputs
-from sif.methods.base import mean_over, surprise
+from sif.methods.base import mean_over, nll
 from sif.methods.hooks import hooked
 
 
@@ -23,8 +23,8 @@ class Aim:
 
 def target_loss(vlm: VLM, inputs: Inputs, targets: Sequence[Sequence[int]]) -> Tensor:
     """The mean cross-entropy of each target's tokens."""
-    tokens, live = vlm.pad(targets)
-    return mean_over(surprise(vlm.logits(inputs, tokens), tokens), live)
+    tokens, mask = vlm.pad(targets)
+    return mean_over(nll(vlm.logits(inputs, tokens), tokens), mask)
 
 
 @contextmanager
