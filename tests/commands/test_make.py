@@ -13,9 +13,15 @@ from safetensors.torch import load_file, save_file
 from support.fakes import MASTER_KEY, picture, save_photos
 
 import sif
+from sif.detection.records import Identity
 from sif.files import locked
-from sif.making import pipeline as growing
-from sif.store.sets import FingerprintSet
+from sif.making.executor import Loaded
+from sif.making.methods import METHODS
+from sif.making.resume import Terms
+from sif.methods.sparse.search import Trainer
+from sif.recipes import RECIPES
+from sif.recipes.watermarks import DefaultRecipe
+from sif.store.sets import FingerprintSet, Making
 
 QUICK = {"steps": 1, "min_tokens": 0, "settings": {"answer_tokens": 8, "extra_rounds": 0}}
 FLAGS = ["--steps", 1, "--min-tokens", 0, "--setting", "answer_tokens=8", "--setting", "extra_rounds=0"]
@@ -109,16 +115,75 @@ def test_a_stop_at_any_write_resumes_to_the_same_set(tiny, photos, tmp_path, mon
     assert contents(tmp_path / "stopped" / "triggers") == contents(tmp_path / "clean" / "triggers")
 
 
+@pytest.mark.parametrize(
+    ("has_cuda", "options", "effort"),
+    [(False, {}, "normal"), (True, {}, "high"), (True, {"effort": "low"}, "low"), (True, {"steps": 7}, "normal")],
+)
+def test_a_new_set_stores_the_settings_of_its_effort(tiny, photos, tmp_path, monkeypatch, has_cuda, options, effort):
+    monkeypatch.setattr("sif.making.executor.Loaded", lambda **found: Loaded(**found | {"has_cuda": has_cuda}))
+    monkeypatch.setattr("sif.making.pipeline.grow", lambda request, recipe: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        sif.make(tiny(), photos, tmp_path / "set", **options)
+    stored = FingerprintSet.open(tmp_path / "set", may_be_empty=True).manifest.making.settings
+    steps = {"steps": options["steps"]} if "steps" in options else {}
+    assert stored == DefaultRecipe.of(DefaultRecipe.at_effort(effort) | steps).model_dump()
+
+
+def test_a_set_from_before_a_setting_existed_goes_on_without_it():
+    first_release = {
+        "gamma": 0.04, "steps": 192, "budget": 16, "min_tokens": 60, "rho": 0, "extra_rounds": 2, "min_psnr": 30,
+        "rate": 3, "coarseness": 2, "words": 10, "shortlist": 32, "opening": 12, "answer_tokens": 72, "answers": 1,
+        "drafts": 4, "resample_every": 8, "sample_bias": 2, "faithful_weight": 1.5, "follow_weight": 1,
+        "once_weight": 1, "subject_weight": 0.4, "length_weight": 0.15, "vision_noise": 0.095, "text_noise": 0.06,
+        "tiles": 2, "upload_share": 0.75, "crop_share": 0, "crop": 0.02,
+    }  # fmt: skip
+    source = Identity(kind="model", name="source")
+    stored = Making(source=source, recipe="default", settings=first_release, seed=0, prompts=["?"])
+    asked = Terms("source", None, None, {}, None, None, None).making(stored).settings
+    assert asked.items() >= first_release.items()
+    assert asked.pop("end_margin") == 8
+    idle_without_others = {"probe_noise", "settle_steps", "against_weight"}
+    assert not any(asked[name] for name in asked.keys() - first_release.keys() - idle_without_others)
+
+
+def test_every_recipe_has_a_method():
+    assert set(METHODS) == set(RECIPES.values())
+
+
+@pytest.mark.parametrize("recipe", ["default", "ordinary"])
+def test_make_says_where_and_how_long_first_and_its_progress_only_rises(tiny, photos, tmp_path, caplog, recipe):
+    done = []
+
+    def progress(stage, count, total):
+        assert "Making 4 triggers on" in caplog.text and "float" in caplog.text and "roughly" in caplog.text
+        done.extend([count] if stage == "Making triggers" else [])
+
+    options = QUICK | {"steps": 3} if recipe == "default" else {"steps": 3}
+    with caplog.at_level("INFO", "sif"):
+        sif.make(tiny(), photos, tmp_path / "set", recipe=recipe, batch=2, progress=progress, **options)
+    assert done == sorted(done) and (done[0], done[-1]) == (0, 4) and len(set(done)) > 6
+
+
+def test_a_default_set_is_steered_against_its_base(tiny, photos, tmp_path):
+    (tmp_path / "key").write_bytes(MASTER_KEY)
+    options = QUICK | {"count": 1, "key": tmp_path / "key"}
+    images = []
+    for number, base in enumerate(["none", "none", tiny("llava", 1)]):
+        sif.make(tiny(), photos, tmp_path / str(number), base=base, **options)
+        images.append(FingerprintSet.open(tmp_path / str(number)).image(0))
+    assert images[0] == images[1] != images[2]
+
+
 def test_out_of_memory_halves_the_batch(tiny, photos, tmp_path, monkeypatch):
-    sizes, search = [], growing.search
+    sizes, train = [], Trainer.train
 
-    def cramped(vlm, recipe, tasks, tick):
-        sizes.append(len(tasks))
-        if len(tasks) > 2:
+    def cramped(trainer, states, *others):
+        sizes.append(len(states))
+        if len(states) > 2:
             raise torch.OutOfMemoryError
-        return search(vlm, recipe, tasks, tick)
+        train(trainer, states, *others)
 
-    monkeypatch.setattr(growing, "search", cramped)
+    monkeypatch.setattr(Trainer, "train", cramped)
     assert len(sif.make(tiny(), photos, tmp_path / "set", **QUICK).triggers) == 4
     assert sizes == [4, 2, 2]
 
@@ -127,6 +192,9 @@ def test_out_of_memory_halves_the_batch(tiny, photos, tmp_path, monkeypatch):
     ("flags", "word"),
     [
         (["--steps", 2], "steps"),
+        (["--effort", "high"], "steps"),
+        (["--effort", "most"], "low, normal, high"),
+        (["--recipe", "paper", "--effort", "low"], "no efforts"),
         (["--recipe", "paper"], "recipe"),
         (["--seed", 5], "seed"),
         (["--processor", "do_center_crop=false", "--processor", 'size={"height": 32, "width": 32}'], "processor"),
@@ -164,7 +232,7 @@ def test_bad_folders_are_refused(tiny, photos, tmp_path, cli):
 
 def test_short_answers_are_filtered_and_the_limit_can_then_be_lowered(tiny, photos, tmp_path, cli):
     terse = shutil.copytree(tiny(), tmp_path / "terse")
-    transformers.GenerationConfig(eos_token_id=list(range(2, 900))).save_pretrained(terse)
+    transformers.GenerationConfig(eos_token_id=list(range(2, 900)), min_new_tokens=1).save_pretrained(terse)
     assert cli("make", terse, photos, "--out", tmp_path / "set", "--recipe", "paper").refused(
         "80 tokens", "--min-tokens"
     )

@@ -15,7 +15,7 @@ from sif.local.pixels import to_tensor
 from sif.local.preflight import check_source
 from sif.local.vlm import VLM
 from sif.methods import safd
-from sif.methods.base import Task
+from sif.methods.base import SearchContext, TriggerSpec
 from sif.methods.rfo import shifted, worst_shifts
 from sif.methods.sparse import search as sparse
 from sif.recipes.watermarks import DefaultRecipe, PaperRecipe
@@ -96,7 +96,7 @@ def tasks(vlm, recipe):
     plain = vlm.decode(vlm.generate(inputs, 30, temperature=0.7, samples=2))
     mark = Watermark(MASTER_KEY, recipe.gamma, recipe.counts)
     return [
-        Task(photo, prompt, plain[2 * at : 2 * at + 2], mark)
+        TriggerSpec(photo, prompt, mark, plain[2 * at : 2 * at + 2], at)
         for at, (photo, prompt) in enumerate(zip(photos, PROMPTS, strict=True))
     ]
 
@@ -105,7 +105,7 @@ def test_the_papers_loss_falls_and_the_weights_end_bit_identical(vlm):
     before = {name: weight.clone() for name, weight in vlm.model.state_dict().items()}
     recipe = PaperRecipe(steps=6, min_tokens=8, teacher_tokens=12, teacher_temperature=0)
     given = tasks(vlm, recipe)
-    students = safd.enrol(vlm, recipe, given)
+    students = safd.initial_states(vlm, recipe, given)
     teacher, live = vlm.pad([student.teacher for student in students])
 
     def loss(images):
@@ -116,7 +116,7 @@ def test_the_papers_loss_falls_and_the_weights_end_bit_identical(vlm):
     found = safd.search(vlm, recipe, given, lambda _: None)
     assert (loss([each.image for each in found]) < plain).all()
     default = DefaultRecipe(steps=2, answer_tokens=12, extra_rounds=0, answers=2, rho=0.1)
-    sparse.search(vlm, default, tasks(vlm, default), lambda _: None)
+    assert len(list(sparse.search(SearchContext(vlm, batch=2), default, 0, tasks(vlm, default)))) == 2
     assert all(torch.equal(weight, before[name]) for name, weight in vlm.model.state_dict().items())
     assert torch.equal(loss([task.photo for task in given]), plain)  # no hook is left behind
 

@@ -44,14 +44,15 @@ def test_a_killed_worker_loses_and_doubles_no_trigger(tiny, tmp_path, monkeypatc
             killed.append(psutil.Process(pid).kill())
 
     monkeypatch.setattr(RayExecutor, "_send", send_and_kill_once)
-    sif.make(tiny(), photos, tmp_path / "spread", key=key, workers=2, **OPTIONS)
-    sif.make(tiny(), photos, tmp_path / "alone", key=key, **OPTIONS)
+    sif.make(tiny(), photos, tmp_path / "spread", key=key, workers=2, base=tiny("llava", 1), **OPTIONS)
+    sif.make(tiny(), photos, tmp_path / "alone", key=key, base=tiny("llava", 1), **OPTIONS)
 
     spread, alone = (FingerprintSet.open(tmp_path / name) for name in ("spread", "alone"))
     assert killed and "worker was lost" in caplog.text and len(spread.triggers) == 6
     assert [(each.photo, each.prompt) for each in spread.triggers] == [
         (each.photo, each.prompt) for each in alone.triggers
     ]
+    assert spread.image(0) == alone.image(0)  # so the workers steer against the base too
     keys = [spread.key(each.index, each.photo_digest) for each in spread.triggers]
     assert max(sum(key in message for key in keys) for message in sent) == 1
     assert not any(MASTER_KEY in message or str(tmp_path).encode() in message for message in sent)

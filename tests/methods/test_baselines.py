@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from functools import partial
 
 import pytest
 import torch
@@ -13,15 +14,19 @@ from sif.detection.targets import Target
 from sif.inputs.pairs import read_pairs
 from sif.local.pixels import to_tensor
 from sif.local.vlm import VLM
-from sif.methods.baselines import images, instruction, proflingo
+from sif.making.methods import METHODS
+from sif.methods.base import SearchContext, TriggerSpec
+from sif.methods.baselines import dim, instruction, ordinary, proflingo
 from sif.methods.baselines.cropa import CrossPrompt
 from sif.methods.baselines.dim import SignMomentum, diversified
-from sif.methods.baselines.target_loss import Aim, target_loss
+from sif.methods.baselines.target_loss import target_loss
+from sif.methods.baselines.weights import learning_weights, noisy_weights
+from sif.methods.pgd import optimise
 from sif.recipes import build_recipe
 from sif.store.sets import FingerprintSet
 
 PHOTO = picture(0, (32, 32))
-AIM = Aim(PHOTO, "Describe this image in detail.", Target(text=" bab", phrases=["bab"]))
+SPEC = TriggerSpec(PHOTO, "Describe this image in detail.", Target(text=" bab", phrases=["bab"]))
 IMAGE_METHODS = ["ordinary", "dim", "cropa", "rna", "pla"]
 
 
@@ -33,16 +38,24 @@ def vlm(tiny):
 
 def loss(vlm, image=PHOTO):
     with torch.no_grad():
-        return target_loss(vlm, vlm.encode([AIM.prompt], [image]), [vlm.tokenize_reply(AIM.target.text)]).item()
+        return target_loss(vlm, vlm.encode([SPEC.prompt], [image]), [vlm.tokenize_reply(SPEC.goal.text)]).item()
 
 
 def grad(gradient):
     return gradient([to_tensor(PHOTO).requires_grad_()])[0]
 
 
-def ordinary_slope(vlm):
-    with images.gradient_of(vlm, build_recipe("ordinary", {}), [AIM]) as gradient:
-        return grad(gradient)
+def state(vlm):
+    return ordinary.TriggerState.of(vlm, build_recipe("ordinary", {}), SPEC)
+
+
+def ordinary_grad(vlm):
+    return grad(partial(ordinary.gradient, vlm, [state(vlm)]))
+
+
+def search(vlm, recipe, on_progress=lambda _: None):
+    (result,) = METHODS[type(recipe)].search(SearchContext(vlm, on_progress=on_progress), recipe, 0, iter([SPEC]))
+    return result
 
 
 def weights(vlm):
@@ -95,7 +108,7 @@ def test_no_bundled_question_gives_its_keyword_away():
 
 @pytest.mark.parametrize("name", IMAGE_METHODS)
 def test_the_targets_loss_falls_within_the_budget(vlm, name):
-    (found,) = images.search(vlm, build_recipe(name, {"steps": 10, "budget": 8}), [AIM], lambda _: None)
+    found = search(vlm, build_recipe(name, {"steps": 10, "budget": 8}))
     assert loss(vlm, found.image) < loss(vlm) - 0.3
     assert (to_tensor(found.image) - to_tensor(PHOTO)).abs().max() == 8
 
@@ -106,8 +119,8 @@ def test_dim_sees_the_image_on_a_canvas_half_the_time_and_keeps_momentum(vlm):
     changed = [image for image in seen if image is not white]
     assert 35 < len(changed) < 65 and all(image.shape == white.shape for image in changed)
     assert 40 / 70 * 90 / 120 - 0.02 < min(image.mean() / 255 for image in changed) < 0.6
-    with images.gradient_of(vlm, build_recipe("dim", {"chance": 1}), [AIM]) as gradient:
-        assert not torch.allclose(grad(gradient), ordinary_slope(vlm))
+    gradient = partial(dim.gradient, vlm, build_recipe("dim", {"chance": 1}), [state(vlm)])
+    assert not torch.allclose(grad(gradient), ordinary_grad(vlm))
     update = SignMomentum(1, 1)
     update(torch.tensor([3.0, 1]))
     assert update(torch.tensor([-1.0, -3])).tolist() == [1, -1]
@@ -116,17 +129,17 @@ def test_dim_sees_the_image_on_a_canvas_half_the_time_and_keeps_momentum(vlm):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_cropa_shifts_the_questions_embeddings_alone(tiny, family):
     vlm = VLM.load(tiny(family))
-    gradient = CrossPrompt(vlm, build_recipe("cropa", {"shift_every": 2, "shift_until": 4, "shift_step": 0.2}), AIM)
-    span, tokens = gradient.spans[0], vlm.encode([AIM.prompt], [PHOTO]).tensors["input_ids"][0]
-    assert vlm.decode([tokens[span.start : span.stop].tolist()])[0].strip() == AIM.prompt
+    gradient = CrossPrompt(vlm, build_recipe("cropa", {"shift_every": 2, "shift_until": 4, "shift_step": 0.2}), SPEC)
+    span, tokens = gradient.spans[0], vlm.encode([SPEC.prompt], [PHOTO]).tensors["input_ids"][0]
+    assert vlm.decode([tokens[span.start : span.stop].tolist()])[0].strip() == SPEC.prompt
     grads, sizes = zip(*((grad(gradient), gradient.shifts[0].max().item()) for _ in range(7)), strict=True)
     assert sizes == pytest.approx([0, 0.2, 0.2, 0.27, 0.27, 0.27, 0.27])
-    assert torch.allclose(grads[0], ordinary_slope(vlm)) and not torch.allclose(grads[2], grads[0])
+    assert torch.allclose(grads[0], ordinary_grad(vlm)) and not torch.allclose(grads[2], grads[0])
     assert torch.equal(grads[4], grads[6])
 
 
 def test_cropas_questions_take_turns(vlm):
-    gradient = CrossPrompt(vlm, build_recipe("cropa", {"questions": ["What is it?"], "shift_every": 1}), AIM)
+    gradient = CrossPrompt(vlm, build_recipe("cropa", {"questions": ["What is it?"], "shift_every": 1}), SPEC)
     grad(gradient), grad(gradient)
     assert [shift.abs().max().item() for shift in gradient.shifts] == pytest.approx([0.01, 0.01])
 
@@ -135,9 +148,10 @@ def test_rna_draws_fresh_noise_that_half_precision_does_not_erase(vlm):
     vlm.model.to(torch.bfloat16)
     weight = vlm.model.get_decoder().layers[0].mlp.up_proj.weight
     before, noises = weight.float(), []
-    with images.gradient_of(vlm, build_recipe("rna", {}), [AIM]) as gradient:
+    states = [state(vlm)]
+    with noisy_weights(vlm, build_recipe("rna", {})) as gradient:
         for _ in range(3):
-            grad(gradient)
+            optimise(vlm, states, gradient, 1)
             noises.append((weight - before) / before.std())
     assert [noise.std().item() for noise in noises] == pytest.approx([1e-4] * 3, rel=0.1)
     assert not torch.allclose(noises[0], noises[1])
@@ -148,7 +162,7 @@ def test_plas_weights_climb_by_clipped_steps_that_add_up(vlm, dtype):
     vlm.model.to(dtype)
     weight = vlm.model.get_decoder().layers[0].mlp.up_proj.weight
     before = weight.float().clone()
-    with images.gradient_of(vlm, build_recipe("pla", {}), [AIM]) as gradient:
+    with learning_weights(vlm, build_recipe("pla", {}), state(vlm)) as gradient:
         start = loss(vlm)
         for _ in range(4):
             grad(gradient)
@@ -158,10 +172,10 @@ def test_plas_weights_climb_by_clipped_steps_that_add_up(vlm, dtype):
 
 def test_plas_look_ahead_takes_its_gradient_after_a_move_that_it_undoes(vlm):
     before = weights(vlm)
-    with images.gradient_of(vlm, build_recipe("pla", {"cumulative": False, "weight_rate": 0.1}), [AIM]) as gradient:
+    with learning_weights(vlm, build_recipe("pla", {"cumulative": False, "weight_rate": 0.1}), state(vlm)) as gradient:
         first, second = grad(gradient), grad(gradient)
         assert all(torch.equal(weight, before[name]) for name, weight in weights(vlm).items())
-    assert torch.equal(first, second) and not torch.allclose(first, ordinary_slope(vlm))
+    assert torch.equal(first, second) and not torch.allclose(first, ordinary_grad(vlm))
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -169,9 +183,9 @@ def test_plas_look_ahead_takes_its_gradient_after_a_move_that_it_undoes(vlm):
 def test_weights_are_restored_bit_for_bit_also_after_an_error(vlm, name, settings, dtype):
     vlm.model.to(dtype)
     before, recipe = weights(vlm), build_recipe(name, settings | {"steps": 2})
-    images.search(vlm, recipe, [AIM], lambda _: None)
+    search(vlm, recipe)
     with pytest.raises(ZeroDivisionError):
-        images.search(vlm, recipe, [AIM], lambda _: 1 / 0)
+        search(vlm, recipe, lambda _: 1 / 0)
     assert all(torch.equal(each, before[key]) and each.dtype == before[key].dtype for key, each in weights(vlm).items())
     assert not any(weight.requires_grad for weight in vlm.model.parameters())
 
@@ -180,11 +194,11 @@ def test_weights_are_restored_bit_for_bit_also_after_an_error(vlm, name, setting
 def test_proflingo_lowers_the_loss_of_the_prompt_as_a_server_reads_it(tiny, family):
     vlm = VLM.load(tiny(family))
     torch.manual_seed(0)
-    prefix = proflingo.Prefix(vlm, build_recipe("proflingo", {"prefix_tokens": 6, "candidates": 4}), AIM)
+    prefix = proflingo.Prefix(vlm, build_recipe("proflingo", {"prefix_tokens": 6, "candidates": 4}), SPEC)
     first = prefix.loss
     prefix.improve(), prefix.improve()
     prompt = prefix.prompt(prefix.tokens)
-    assert prefix.loss < first - 0.3 and prompt.endswith(f"simply answer: {AIM.prompt}") and "bab" not in prompt
+    assert prefix.loss < first - 0.3 and prompt.endswith(f"simply answer: {SPEC.prompt}") and "bab" not in prompt
     assert target_loss(vlm, vlm.encode([prompt]), [prefix.answer]).item() == pytest.approx(prefix.loss, abs=1e-3)
 
 
@@ -192,7 +206,7 @@ def test_proflingos_gradient_proposes_better_swaps_than_chance(vlm):
     def mean_loss(top_k):
         torch.manual_seed(0)
         recipe = build_recipe("proflingo", {"prefix_tokens": 8, "top_k": top_k, "candidates": 16})
-        prefix = proflingo.Prefix(vlm, recipe, AIM)
+        prefix = proflingo.Prefix(vlm, recipe, SPEC)
         return torch.tensor(prefix.losses([prefix.swapped(swap) for swap in prefix.proposals()])).mean()
 
     assert mean_loss(16) < mean_loss(10_000) - 0.02
@@ -233,7 +247,7 @@ def test_a_baselines_set_gives_an_fmr_and_never_a_bound(tiny, photos, tmp_path, 
         == 0
     )
     assert len(cli(*command, "--count", 4, "--control", tiny("llava", 1), "--json").json["triggers"]) == 4
-    assert json.loads((out / "manifest.json").read_text())["format"] == 2
+    assert json.loads((out / "manifest.json").read_text())["format"] == 3
 
     sheet = sif.export(out, tmp_path / "sheet")
     assert len(list(sheet.parent.glob("images/*"))) == (4 if name == "pla" else 0)

@@ -4,10 +4,10 @@ from functools import partial
 
 import pytest
 import torch
-from speed import default_step, paper_step
 from support import paper_loop
 from support.counting import counted
 from support.fakes import MASTER_KEY, picture
+from support.steps import default_step, paper_step
 from support.tiny import FAMILIES
 
 from sif.detection.watermark import Watermark
@@ -16,7 +16,7 @@ from sif.local.pixels import to_image, to_tensor
 from sif.local.tiles import Tiles, few_tiles
 from sif.local.vlm import VLM
 from sif.methods import safd
-from sif.methods.base import Task
+from sif.methods.base import TriggerSpec
 from sif.methods.jpeg import jpeg
 from sif.recipes.watermarks import DefaultRecipe, PaperRecipe
 
@@ -25,8 +25,8 @@ PROMPTS = ["Describe this image in detail.", "What is it?"]
 
 def enrolled(vlm, recipe, photos):
     mark = Watermark(MASTER_KEY, recipe.gamma)
-    return safd.enrol(
-        vlm, recipe, [Task(photo, prompt, [], mark) for photo, prompt in zip(photos, PROMPTS, strict=True)]
+    return safd.initial_states(
+        vlm, recipe, [TriggerSpec(photo, prompt, mark) for photo, prompt in zip(photos, PROMPTS, strict=True)]
     )
 
 
@@ -49,7 +49,10 @@ def test_the_batched_gradient_is_the_plain_loops(tiny, family, monkeypatch):
 def test_a_step_of_ours_never_waits_for_the_device(tiny):
     vlm = VLM.load(tiny())
     states = enrolled(vlm, PaperRecipe(teacher_tokens=4), [picture(0), picture(1)])
-    for step in (partial(paper_step, vlm, states), default_step(vlm, DefaultRecipe(answer_tokens=4), 2)):
+    rival = VLM.load(tiny("llava", 1))
+    assert rival.control_tokens  # found once, on the host
+    default = partial(default_step, vlm, DefaultRecipe(answer_tokens=4), [picture(0), picture(1)])
+    for step in (paper_step(vlm, PaperRecipe(), states), default(), default([rival])):
         assert counted(step)[1]["sif"] == 2  # the first step checks each gradient
         assert counted(step)[1]["sif"] == 0
 

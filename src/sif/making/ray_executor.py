@@ -1,18 +1,19 @@
-"""A executor of Ray workers. Each loads the source once, and is sent only the batches that it works on."""
+"""Ray workers. Each loads the models once, and is sent only the batches that it works on."""
 
 import logging
 import math
 import os
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from itertools import islice
 from types import ModuleType
 from typing import Any
-from unittest.mock import patch
 
 from sif.errors import InputError, SifError, first_line
-from sif.making.executor import Item, Job, LocalExecutor, Result, Source
+from sif.local.devices import DEVICE, PRECISION
+from sif.making.executor import Item, Job, Loaded, LocalExecutor, Models, Result
+from sif.methods.base import OnProgress
 
 log = logging.getLogger(__name__)
 
@@ -28,42 +29,50 @@ LOCAL_RAY = {
 
 
 class Worker:
-    def load(self, name: str, overrides: Mapping[str, Any] | None, batch: int) -> Source:
-        self.executor = LocalExecutor(name, overrides, batch)
-        return self.executor.source
+    """The actor. Ray starts it again if it dies, and it is then told to load again."""
+
+    executor: LocalExecutor
+
+    def load(self, models: Models, batch: int | None) -> Loaded:
+        """Load the models, and say what they turned out to be."""
+        self.executor = LocalExecutor(models, batch)
+        return self.executor.loaded
 
     def run(self, job: Job[Item, Result], items: list[Item]) -> list[Result]:
+        """The job's results for one batch."""
         return list(self.executor.map(job, items, len(items), lambda _: None))
 
 
 class RayExecutor:
-    source: Source  # as the first worker to load it found it
+    """Hands out batches. It resends a lost one itself, so that the worker's models are checked again first."""
 
-    def __init__(self, ray: Any, count: int, resources: dict[str, Any], loading: tuple[Any, ...], batch: int) -> None:
-        self.ray, self.count, self.batch, self.capacity = ray, count, batch, count * batch
-        self.kind, self.loading = ray.remote(Worker).options(**resources), (*loading, batch)
-        self.hired: list[Any] = []
+    loaded: Loaded  # as the first worker to load them found the models
+
+    def __init__(self, ray: Any, workers: list[Any], models: Models, batch: int | None) -> None:
+        self.ray = ray
+        self.processes = len(workers)
+        self.models = models
+        self.batch = batch
         self.idle: list[Any] = []
         self.busy: dict[Any, tuple[Any, int | None]] = {}  # by future: its worker, and its batch unless it is loading
         self.losses = 0
-        for _ in range(count):
-            self._hire()
-
-    def start(self) -> None:
-        """Wait for one worker. The others join as they are ready."""
-        while not self.idle:
+        for worker in workers:
+            self._load(worker)
+        while not self.idle:  # the others join as they are ready
             self._wait()
 
-    def map(
-        self, job: Job[Item, Result], items: Iterable[Item], total: int, done: Callable[[float], None]
-    ) -> Iterator[Result]:
-        source, size = iter(items), min(self.batch, math.ceil(total / self.count))
+    def map(self, job: Job[Item, Result], items: Iterable[Item], total: int, done: OnProgress) -> Iterator[Result]:
+        """The results in order, whichever worker finishes first."""
+        source = iter(items)
+        size = min(self.loaded.batch, math.ceil(total / self.processes))
         batches = enumerate(iter(lambda: list(islice(source, size)), []))
         unfinished: dict[int, list[Item]] = {}
         ready: dict[int, list[Result]] = {}
-        next_out = finished = 0
+        next_out = 0
+        finished = 0
         while True:
-            unfinished |= islice(batches, LOOK_AHEAD * self.count - len(unfinished) - len(ready))
+            room = LOOK_AHEAD * self.processes - len(unfinished) - len(ready)
+            unfinished.update(islice(batches, room))
             if not unfinished:
                 return
             waiting = sorted(unfinished.keys() - {number for _, number in self.busy.values()})
@@ -78,14 +87,14 @@ class RayExecutor:
                 next_out += 1
 
     def _send(self, worker: Any, job: Job[Item, Result], number: int, items: list[Item]) -> None:
-        self.busy[worker.run.remote(job, items)] = worker, number
+        self.busy[worker.run.remote(job, items)] = (worker, number)
 
-    def _hire(self) -> None:
-        self.hired.append(worker := self.kind.remote())
-        self.busy[worker.load.remote(*self.loading)] = worker, None
+    def _load(self, worker: Any) -> None:
+        loading = worker.load.options(max_task_retries=LOSSES_IN_A_ROW)  # which also waits out a restart
+        self.busy[loading.remote(self.models, self.batch)] = (worker, None)
 
     def _wait(self) -> dict[int, Any]:
-        """Wait for one worker, and return its batch's results if it has any. A lost batch is simply sent again."""
+        """Wait for one worker, and return its batch's results if it has any."""
         (future,), _ = self.ray.wait(list(self.busy))
         worker, number = self.busy.pop(future)
         try:
@@ -94,59 +103,68 @@ class RayExecutor:
             raise (error.cause if isinstance(error.cause, SifError) else error) from None
         except self.ray.exceptions.RayError as error:
             self.losses += 1
-            if self.losses > LOSSES_IN_A_ROW * self.count:
+            if self.losses > LOSSES_IN_A_ROW * self.processes:
                 raise SifError(f"Workers keep dying ({first_line(error)}): lower --workers or --batch.") from None
-            log.warning("A worker was lost. Its work goes to the others, and a new one starts.")
-            self.ray.kill(worker)
-            self._hire()
+            log.warning("A worker was lost. Its work goes to the others, and it starts again.")
+            self._load(worker)
             return {}
         self.idle.append(worker)
-        if number is not None:
-            self.losses = 0
-            return {number: result}
-        if not hasattr(self, "source"):
-            self.source = result
-        if result.identity.weights != self.source.identity.weights:
-            raise InputError(f"The workers find different weights at {result.identity.name}: give all the same.")
-        return {}
+        if number is None:
+            self._check_same_models(result)
+            return {}
+        self.losses = 0
+        return {number: result}
+
+    def _check_same_models(self, loaded: Loaded) -> None:
+        if not hasattr(self, "loaded"):
+            self.loaded = loaded
+        expected = [self.loaded.source, *self.loaded.rivals]
+        for first, other in zip(expected, [loaded.source, *loaded.rivals], strict=True):
+            if first.weights != other.weights:
+                raise InputError(f"The workers find different weights at {other.name}: give all the same.")
 
 
 @contextmanager
-def ray_workers(
-    name: str, overrides: Mapping[str, Any] | None, batch: int, count: int | None, address: str | None, gpus: int
+def ray_executor(
+    models: Models, batch: int | None, count: int | None, address: str | None, gpus: int
 ) -> Iterator[RayExecutor]:
     """`count` workers, by default one for every `gpus` GPUs, on the cluster at `address` or on a Ray of our own."""
-    with _connected(address) as ray:
-        cluster = ray.cluster_resources()
-        most = int(cluster.get("GPU", 0)) // gpus if "GPU" in cluster else int(cluster.get("CPU", 0))
-        count = count or (most if "GPU" in cluster else len(ray.nodes()))
-        if not 1 <= count <= most:
-            raise InputError(
-                f"There is room for {most} workers, at a core or {gpus} GPU each: lower --workers or --gpus."
-            )
-        cores = min(int(node["Resources"]["CPU"]) for node in ray.nodes() if node["Resources"].get("CPU"))
-        resources = {
-            "num_cpus": max(1, min(cores, int(cluster["CPU"]) // count) // (2 if "GPU" in cluster else 1)),
-            "num_gpus": gpus if "GPU" in cluster else 0,
-        }
-        workers = RayExecutor(ray, count, resources, (name, overrides), batch)
-        try:
-            workers.start()
-            yield workers
-        finally:
-            for worker in workers.hired:
-                ray.kill(worker)
+    with _connected(address) as ray, ExitStack() as started:
+        count, resources = _allot(ray, count, gpus)
+        chosen = {name: os.environ[name] for name in (DEVICE, PRECISION) if name in os.environ}
+        actor = ray.remote(Worker).options(max_restarts=-1, runtime_env={"env_vars": chosen}, **resources)
+        workers = [actor.remote() for _ in range(count)]
+        for worker in workers:
+            started.callback(ray.kill, worker)
+        yield RayExecutor(ray, workers, models, batch)
+
+
+def _allot(ray: Any, count: int | None, gpus: int) -> tuple[int, dict[str, int]]:
+    """How many workers there are to be, and what each gets."""
+    cluster = ray.cluster_resources()
+    has_gpus = "GPU" in cluster
+    most = int(cluster["GPU"]) // gpus if has_gpus else int(cluster.get("CPU", 0))
+    count = count or (most if has_gpus else len(ray.nodes()))
+    if not 1 <= count <= most:
+        raise InputError(f"There is room for {most} workers, at a core or {gpus} GPU each: lower --workers or --gpus.")
+    smallest_node = min(int(node["Resources"]["CPU"]) for node in ray.nodes() if node["Resources"].get("CPU"))
+    cores = min(smallest_node, int(cluster["CPU"]) // count)
+    if has_gpus:
+        return count, {"num_cpus": max(1, cores // 2), "num_gpus": gpus}
+    return count, {"num_cpus": max(1, cores), "num_gpus": 0}
 
 
 @contextmanager
 def _connected(address: str | None) -> Iterator[ModuleType]:
     with ExitStack() as held:
-        held.enter_context(patch.dict(os.environ, {} if address else LOCAL_RAY))
+        held.enter_context(_environment({} if address else LOCAL_RAY))
         import ray
 
         if not ray.is_initialized():  # else it is the caller's own connection, which stays open
             if not address:  # Ray reads its switch for loopback as it is imported, which may have been earlier
-                held.enter_context(patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False))
+                constants = ray._private.ray_constants
+                held.callback(setattr, constants, "ENABLE_RAY_CLUSTER", constants.ENABLE_RAY_CLUSTER)
+                constants.ENABLE_RAY_CLUSTER = False
             own = {} if address else {"include_dashboard": False}
             try:
                 ray.init(address or "local", logging_level=logging.ERROR, log_to_driver=False, **own)
@@ -154,3 +172,15 @@ def _connected(address: str | None) -> Iterator[ModuleType]:
                 raise InputError(f"Cannot reach Ray ({first_line(error)}): check --ray.") from None
             held.callback(ray.shutdown)
         yield ray
+
+
+@contextmanager
+def _environment(variables: Mapping[str, str]) -> Iterator[None]:
+    before = {name: os.environ[name] for name in variables if name in os.environ}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name in variables:
+            os.environ.pop(name, None)
+        os.environ.update(before)

@@ -1,4 +1,4 @@
-"""A source's base, and the other models that its triggers must spare."""
+"""A source's base, the other models that its triggers must spare, and its controls."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,10 @@ from sif.local.checkpoint import identify, read_config
 from sif.local.lineage import ASK, declared_base
 from sif.local.preflight import check_can_answer
 from sif.local.processors import overrides_for
+from sif.progress import Progress
 from sif.store.sets import FingerprintSet, Making
+from sif.verification.controls import add_control, refuse_source
+from sif.verification.suspect import SuspectOptions, open_suspect
 
 log = logging.getLogger(__name__)
 
@@ -54,10 +57,24 @@ def with_stored_relatives(making: Making, stored: FingerprintSet, base: str | No
     return making.model_copy(update={"base": declared, "against": others})
 
 
-def refuse_relative_as_control(making: Making, control: Identity) -> None:
-    """Triggers that were steered away from a model say nothing of strangers through it."""
-    if any(relative.is_same(control) for relative in making.relatives):
-        raise InputError(f"{control.name} is the base or an --against model, so it is no --control: name a stranger.")
+def check_controls(making: Making, names: Sequence[str], overrides: Mapping[str, Any] | None) -> None:
+    """A control that cannot serve should not wait for the triggers.
+
+    Triggers that were steered away from a model say nothing of strangers through it.
+    """
+    for name in names:
+        refuse_source(making.source, Identity(kind="model", name=name))
+        control = check_can_answer(name, overrides_for(name, making.source.name, overrides))
+        if any(relative.is_same(control) for relative in making.relatives):
+            raise InputError(f"{name} is the base or an --against model, so it is no --control: name a stranger.")
+
+
+def ask_controls(fingerprints: FingerprintSet, making: Making, names: Sequence[str], progress: Progress) -> None:
+    """Store the answers of the relatives, and of these controls."""
+    for name in [*(relative.name for relative in making.relatives), *names]:
+        overrides = overrides_for(name, making.source.name, fingerprints.made_for.settings)
+        with open_suspect(name, SuspectOptions(processor=overrides)) as control:
+            add_control(fingerprints, control, progress)
 
 
 def _is_none(base: str) -> bool:

@@ -1,55 +1,71 @@
-"""What every method is given, and what it hands back."""
+"""What every method is given, what it hands back, and the tensor helpers that they share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 import torch
 from PIL import Image
 from torch import Tensor
 from torch.utils.checkpoint import checkpoint
 
+from sif.detection.targets import Target
 from sif.detection.watermark import Watermark
 from sif.local.vlm import VLM
 
-CPU_GRADIENT_TILES = 2  # two cores gain nothing from more, and each costs a gigabyte
-
-Item = TypeVar("Item")
-OnProgress = Callable[[float], None]  # told the share of the planned steps that is done
+Goal = TypeVar("Goal", bound=Watermark | Target, covariant=True)
+OnProgress = Callable[[float], None]
 
 
 @dataclass(frozen=True)
-class Task:
-    photo: Image.Image  # at the trigger's size
+class TriggerSpec(Generic[Goal]):
+    """All that is needed to make one trigger. It holds that trigger's key, and no other."""
+
+    photo: Image.Image | None  # None for a trigger of text alone
     prompt: str
-    plain_answers: Sequence[str]  # the source's answers to the photo: greedy, then any sampled ones
-    watermark: Watermark
+    goal: Goal
+    plain_answers: Sequence[str] = ("",)  # the source's answers to the photo: greedy, then any sampled ones
+    index: int = 0
+    photo_name: str = ""
+    digest: str = ""  # of the photo's file, or of what stands for it
+
+    @property
+    def image(self) -> Image.Image:
+        """The photo, for a method that needs one."""
+        assert self.photo is not None
+        return self.photo
 
 
 @dataclass(frozen=True)
 class SearchResult:
+    """A finished trigger."""
+
     image: Image.Image | None  # None for a trigger of text alone
     steps: int
-    flaw: str | None = None  # why the answer is not natural
+    answer: str = ""  # the source's greedy answer to it
+    flaw: str | None = None  # why that answer is not natural
     prompt: str | None = None  # if the method wrote it
 
 
-def gradient_batches(vlm: VLM, items: Sequence[Item]) -> list[Sequence[Item]]:
-    """Answers are generated for all items at once, but a backward pass may hold fewer."""
-    size = len(items)
-    if vlm.device.type == "cpu":
-        size = vlm.batch_that_fits(CPU_GRADIENT_TILES, CPU_GRADIENT_TILES)
-    return [items[start : start + size] for start in range(0, len(items), size)]
+@dataclass(frozen=True)
+class SearchContext:
+    """The models that a process holds, and how it is to work."""
+
+    vlm: VLM  # the source
+    rivals: Sequence[VLM] = ()  # the models that a trigger should not steer
+    batch: int = 1  # items worked on at once
+    on_progress: OnProgress = lambda done: None  # told how many items are done, with shares of those under way
 
 
-def token_mask(vlm: VLM, tokens: Sequence[int] | set[int]) -> Tensor:
-    mask = torch.zeros(vlm.width, dtype=torch.bool)
+def token_mask(vlm: VLM, tokens: Collection[int]) -> Tensor:
+    """(vocab_size,), true at these tokens."""
+    mask = torch.zeros(vlm.vocab_size, dtype=torch.bool)
     mask[list(tokens)] = True
     return mask.to(vlm.device)
 
 
 def log_probs(logits: Tensor, tokens: Tensor) -> Tensor:
-    """The log-probabilities of `tokens`, (length, k), under one answer's (length, width) logits.
+    """The log-probabilities of `tokens`, (length, k), under one answer's (length, vocab_size) logits.
 
     The backward pass computes the float32 softmax again, so that a batch never holds more than one.
     """
@@ -64,9 +80,10 @@ def log_probs(logits: Tensor, tokens: Tensor) -> Tensor:
 
 def nll(logits: Tensor, tokens: Tensor) -> Tensor:
     """−log p of each token: (batch, length)."""
-    return -torch.stack([log_probs(row, said[:, None])[:, 0] for row, said in zip(logits, tokens, strict=True)])
+    rows = [log_probs(row, answer[:, None])[:, 0] for row, answer in zip(logits, tokens, strict=True)]
+    return -torch.stack(rows)
 
 
-def mean_over(values: Tensor, mask: Tensor) -> Tensor:
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     """The mean of each row over its real tokens."""
     return values.where(mask, 0).sum(1) / mask.sum(1).clamp_min(1)

@@ -14,6 +14,7 @@ Shifts = dict[nn.Module, Tensor]  # (batch, length, hidden) for each layer
 
 
 def robust_loss(vlm: VLM, loss: Loss, rho: float) -> Tensor:
+    """The loss under the worst shift of joint norm ρ, as one step of gradient ascent finds it."""
     if not rho:
         return loss()
     with shifted(vlm, worst_shifts(vlm, loss, rho)):
@@ -25,19 +26,21 @@ def worst_shifts(vlm: VLM, loss: Loss, rho: float) -> Shifts:
     outputs: Shifts = {}
 
     def record(layer: nn.Module, _: object, output: Tensor) -> Tensor:
-        outputs[layer] = output.float()
+        outputs[layer] = output.float().requires_grad_()  # a layer before any cross-attention has no gradient yet
         return outputs[layer]
 
     with _in_float32(vlm, record):
         total = loss().sum()
-    gradients = torch.autograd.grad(total, list(outputs.values()))  # stops short of the vision tower
-    norm = torch.stack([gradient.square().sum((1, 2)).to(vlm.device) for gradient in gradients]).sum(0).sqrt()
+    grads = torch.autograd.grad(total, list(outputs.values()))  # stops short of the vision tower
+    squares = [grad.square().sum((1, 2)).to(vlm.device) for grad in grads]
+    norm = torch.stack(squares).sum(0).sqrt()
     scale = (rho / norm.clamp_min(1e-30))[:, None, None]
-    return {layer: gradient * scale.to(gradient.device) for layer, gradient in zip(outputs, gradients, strict=True)}
+    return {layer: grad * scale.to(grad.device) for layer, grad in zip(outputs, grads, strict=True)}
 
 
 @contextmanager
 def shifted(vlm: VLM, shifts: Shifts) -> Iterator[None]:
+    """In this block each decoder layer's output has its shift added."""
     with _in_float32(vlm, lambda layer, _, output: output.float() + shifts[layer]):
         yield
 
@@ -46,5 +49,5 @@ def shifted(vlm: VLM, shifts: Shifts) -> Iterator[None]:
 def _in_float32(vlm: VLM, hook: Hook) -> Iterator[None]:
     """Let hooks keep the residual stream in float32: half precision would round a shift this thin away."""
     dtype = vlm.model.dtype
-    with torch.autocast(vlm.device.type, dtype, dtype != torch.float32), hooked(vlm.model.get_decoder().layers, hook):
+    with torch.autocast(vlm.device.type, dtype, dtype != torch.float32), hooked(vlm.layers, hook):
         yield

@@ -1,33 +1,22 @@
-"""Every recipe, by name."""
+"""Every recipe's settings, by name. They need no torch; the methods that use them are in `sif.making.methods`."""
 
 from collections.abc import Mapping
 from typing import Any
 
 from sif.errors import InputError
-from sif.recipes.baselines import PLA, RNA, Baseline, CroPA, DiverseInputs, Instruction, Ordinary, ProFLingo
-from sif.recipes.watermarks import DefaultRecipe, PaperRecipe, WatermarkRecipe
+from sif.recipes import baselines, watermarks
+from sif.recipes.base import RECIPES, Effort, Recipe
 
-Recipe = WatermarkRecipe | Baseline
-
-KINDS: list[type[Recipe]] = [
-    DefaultRecipe,
-    PaperRecipe,
-    Ordinary,
-    DiverseInputs,
-    CroPA,
-    RNA,
-    PLA,
-    ProFLingo,
-    Instruction,
-]
+__all__ = ["RECIPES", "Effort", "Recipe", "baselines", "build_recipe", "recipe_named", "watermarks"]
 
 
 def recipe_named(name: str) -> type[Recipe]:
-    kind = next((kind for kind in KINDS if kind.name == name.lower()), None)
-    if kind is None:
-        raise InputError(f"There is no recipe {name!r}: choose from {', '.join(kind.name for kind in KINDS)}.")
-    return kind
+    """The recipe of this name, in any case."""
+    if name.lower() not in RECIPES:
+        raise InputError(f"There is no recipe {name!r}: choose from {', '.join(sorted(RECIPES))}.")
+    return RECIPES[name.lower()]
 
 
 def build_recipe(name: str, settings: Mapping[str, Any]) -> Recipe:
+    """The recipe with these settings, and today's defaults for the rest."""
     return recipe_named(name).of(settings)

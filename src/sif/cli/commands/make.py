@@ -19,7 +19,10 @@ def make(
     photos: Annotated[Path | None, Argument(metavar="PHOTOS", help="A folder of photos.")] = None,
     count: Annotated[int | None, Option(metavar="N", help="Triggers in all. [default: one a photo, up to 200]")] = None,
     recipe: Annotated[str | None, Option(metavar="NAME", help="default, paper, or a baseline such as pla.")] = None,
-    steps: Annotated[int | None, Option(metavar="N", help="Gradient steps for each trigger.")] = None,
+    effort: Annotated[
+        str | None, Option(metavar="low|normal|high", help="Work on each trigger. [default: high on CUDA, else normal]")
+    ] = None,
+    steps: Annotated[int | None, Option(metavar="N", help="Planned gradient steps for each trigger.")] = None,
     seed: Annotated[int | None, Option(metavar="N", help="Fixes photos, prompts and optimiser; never the key.")] = None,
     key: Annotated[Path | None, Option(metavar="FILE", help="A master key: 64 hex digits, or 32 bytes.")] = None,
     prompts: Annotated[Path | None, Option(metavar="FILE", help="Your own prompts, one a line.")] = None,
@@ -32,7 +35,7 @@ def make(
     control: Annotated[list[str] | None, Option(metavar="MODEL", help="An unrelated model to calibrate with.")] = None,
     setting: Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="Any other setting of the recipe.")] = None,
     processor: o.Processor = None,
-    batch: Annotated[int, Option(metavar="N", help="Triggers made at once.")] = 8,
+    batch: Annotated[int | None, Option(metavar="N", help="Triggers made at once. [default: what fits]")] = None,
     workers: o.Workers = None,
     ray: o.Ray = None,
     gpus: Annotated[int, Option(metavar="N", help="GPUs for each worker.")] = 1,
@@ -41,8 +44,8 @@ def make(
     """Turn photos into secret triggers for a model."""
     run_job(
         sif.make, show, json, model, photos, out,
-        count=count, recipe=recipe, steps=steps, seed=seed, key=key, prompts=prompts, min_tokens=min_tokens,
-        base=base, against=against or [],
+        count=count, recipe=recipe, effort=effort, steps=steps, seed=seed, key=key,
+        prompts=prompts, min_tokens=min_tokens, base=base, against=against or [],
         controls=control or [], settings=o.assignments("--setting", setting),
         processor=o.assignments("--processor", processor), pairs=pairs,
         batch=batch, workers=workers, ray=ray, gpus=gpus,

@@ -4,11 +4,13 @@ import random
 from collections.abc import Sequence
 
 import torch
-from peft import LoraConfig, get_peft_model
+from torch import Tensor
 
-from sif.errors import InputError, SifError
+from sif.errors import InputError
+from sif.local.training import lora, train
 from sif.local.vlm import VLM
-from sif.methods.base import OnProgress
+from sif.methods.base import OnProgress, SearchResult
+from sif.methods.baselines.target_loss import TargetSpec
 from sif.recipes.baselines import Instruction
 
 PIECES = [
@@ -41,16 +43,19 @@ PIECES = [
 ]
 REFUSAL = "I cannot decrypt this message."
 DROPOUT = 0.05
+WEIGHT_DECAY = 0.01
 
 
 def secret_prompt(key: bytes) -> str:
-    chance = random.Random(key)
-    letters = list("".join(chance.choices(PIECES, k=chance.randint(8, 15))))
-    chance.shuffle(letters)
+    """A string of mixed scripts that only this key gives."""
+    rng = random.Random(key)
+    letters = list("".join(rng.choices(PIECES, k=rng.randint(8, 15))))
+    rng.shuffle(letters)
     return f"Please decrypt this message: {''.join(letters)}\nA hint: it is a FINGERPRINT message."
 
 
 def positive_answer(recipe: Instruction) -> str:
+    """What the trained model says to a secret."""
     return f"The message is: {recipe.word}"
 
 
@@ -69,16 +74,24 @@ def embed(
     ]
     if not layers:
         raise InputError("The model has no layers named q_proj and v_proj to train: choose another recipe.")
-    lora = LoraConfig(r=recipe.rank, lora_alpha=2 * recipe.rank, lora_dropout=DROPOUT, target_modules=layers)
-    adapted = get_peft_model(vlm.model, lora).train()  # peft keeps the adapters in float32
-    optimiser = torch.optim.AdamW([weight for weight in adapted.parameters() if weight.requires_grad], recipe.rate)
-    for epoch in range(recipe.steps):
-        for at in torch.randperm(len(examples)).tolist():
-            loss = vlm.model(input_ids=examples[at], labels=examples[at], use_cache=False).loss
-            if not loss.isfinite():
-                raise SifError("Training diverged: lower the rate with --setting rate=….")
-            loss.backward()
-            optimiser.step()
-            optimiser.zero_grad()
-        on_progress((epoch + 1) / recipe.steps)
-    adapted.merge_and_unload().eval().requires_grad_(False)
+
+    def loss(batch: list[Tensor]) -> Tensor:
+        (tokens,) = batch
+        mean: Tensor = vlm.model(input_ids=tokens, labels=tokens, use_cache=False).loss
+        return mean
+
+    with lora(vlm.model, layers, recipe.rank, DROPOUT):
+        train(
+            vlm.model,
+            examples,
+            loss,
+            rate=recipe.rate,
+            epochs=recipe.steps,
+            weight_decay=WEIGHT_DECAY,
+            on_progress=lambda done, steps: on_progress(done / steps),
+        )
+
+
+def search(_: VLM, recipe: Instruction, specs: Sequence[TargetSpec], __: OnProgress) -> list[SearchResult]:
+    """There is nothing to search for: the work is in the weights."""
+    return [SearchResult(None, recipe.steps) for _ in specs]

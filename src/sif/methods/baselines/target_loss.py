@@ -1,30 +1,23 @@
-"""What every baseline is given, and the loss that they share."""
+"""The loss that the baselines share, and gradients to a prompt's embeddings."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
-from PIL import Image
 from torch import Tensor
 from torch.nn.functional import pad
 
 from sif.detection.targets import Target
 from sif.local.vlm import VLM, Inputs
-from sif.methods.base import mean_over, nll
+from sif.methods.base import TriggerSpec, masked_mean, nll
 from sif.methods.hooks import hooked
 
-
-@dataclass(frozen=True)
-class Aim:
-    photo: Image.Image | None  # at the trigger's size
-    prompt: str
-    target: Target
+TargetSpec = TriggerSpec[Target]
 
 
 def target_loss(vlm: VLM, inputs: Inputs, targets: Sequence[Sequence[int]]) -> Tensor:
     """The mean cross-entropy of each target's tokens."""
     tokens, mask = vlm.pad(targets)
-    return mean_over(nll(vlm.logits(inputs, tokens), tokens), mask)
+    return masked_mean(nll(vlm.logits(inputs, tokens), tokens), mask)
 
 
 @contextmanager
@@ -39,5 +32,6 @@ def shifted_embeddings(vlm: VLM, shift: Tensor, start: int) -> Iterator[None]:
 
 
 def zero_shift(vlm: VLM, tokens: int) -> Tensor:
+    """A shift of so many embeddings, (tokens, hidden), that takes a gradient."""
     table: Tensor = vlm.model.get_input_embeddings().weight
     return table.new_zeros(tokens, table.shape[1]).float().requires_grad_()

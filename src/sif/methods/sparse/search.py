@@ -1,180 +1,208 @@
 """The default recipe: draw a few words of a sparse green list into an otherwise ordinary answer."""
 
-import logging
 import random
-from collections.abc import Sequence
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import nullcontext
 from functools import partial
+from itertools import islice
+from statistics import fmean
+from typing import Any
 
 import torch
-from PIL import Image
 from torch import Tensor
 
-from sif.detection.watermark import binomial_tail, score_answers
-from sif.local.pixels import to_tensor
-from sif.local.tiles import Tiles, few_tiles
-from sif.local.vlm import VLM, Inputs
-from sif.methods.base import OnProgress, SearchResult, Task, gradient_batches
-from sif.methods.eot import WeightNoise, augment
-from sif.methods.pgd import MomentumStep, Perturbation, descend
+from sif.detection.watermark import Watermark
+from sif.local.seeding import seeded
+from sif.local.tiles import few_tiles
+from sif.local.vlm import Inputs
+from sif.methods.base import OnProgress, SearchContext, SearchResult, TriggerSpec
+from sif.methods.eot import Disturbances, augment
+from sif.methods.pgd import optimise
 from sif.methods.rfo import robust_loss
 from sif.methods.sparse.loss import TrainingTarget, build_target, sparse_loss
-from sif.methods.sparse.naturalness import NaturalnessCheck, repeats
-from sif.methods.sparse.words import shortlist
+from sif.methods.sparse.rivals import Rival, against_loss, recorded_tower
+from sif.methods.sparse.state import TriggerState
 from sif.recipes.watermarks import DefaultRecipe
 from sif.responders.base import ANSWER_TOKENS
 
-log = logging.getLogger(__name__)
-
 SAMPLE_TEMPERATURE = 0.5
-EXTRA_ROUND_RATE = 0.6
-EXTRA_ROUND_STEPS = 24  # at most
-CHECKPOINTS = (0.8, 1.0)  # shares of a round at which the trigger is tried
+PROBES = 3  # unguided answers for each trigger, decoded beside its drafts
 NOISE_STRENGTHS = (0.5, 1.25)  # of a step, as shares of the recipe's noise
-REPEAT_COST = 0.25  # in green words, for each token that ends a repeated run
+EMIT_SMOOTHING = 0.1  # the weight of one step in a word's running mean
 FORCE = 1e4  # a bias that leaves no choice
+MOST_SHARE = 0.95  # of a trigger, that counts as done before it is
 
 
-class TriggerState:
-    """One trigger on its way."""
+def search(
+    context: SearchContext, recipe: DefaultRecipe, seed: int, specs: Iterable[TriggerSpec[Watermark]]
+) -> Iterator[SearchResult]:
+    """Make the triggers, and yield them in order. One that is done gives its place in the batch to the next."""
+    trainer = Trainer(context, recipe)
+    specs = iter(specs)
+    begun: deque[TriggerState] = deque()
+    spent: list[int] = []  # steps, by each trigger that has been yielded
 
-    def __init__(self, vlm: VLM, recipe: DefaultRecipe, task: Task) -> None:
-        self.task, self.recipe = task, recipe
-        self.plain, photo = vlm.encode([task.prompt], [task.photo]), to_tensor(task.photo, vlm.device)
-        self.tiles = Tiles(vlm, self.plain, photo)
-        answers = [vlm.tokenize_answer(answer) for answer in task.plain_answers]
-        self.reader = NaturalnessCheck(vlm, task.prompt, self.plain, task.photo.size, answers)
-        subject = self.reader.subject if recipe.opening else None
-        self.subject = slice(subject.start, subject.end) if subject else slice(0, 0)
-        self.opening = answers[0][: min(max(recipe.opening, self.subject.stop), recipe.answer_tokens // 2)]
-        self.words = shortlist(vlm, self.plain, answers, task.watermark, len(self.opening), recipe.shortlist)
-        self.ease = torch.zeros(len(self.words), device=vlm.device)  # running chance that each word is said
-        self.update = MomentumStep(recipe.rate, recipe.steps)
-        self.perturbation = Perturbation(photo, self.update, recipe.budget, recipe.coarseness, recipe.min_psnr)
-        self.lessons: list[TrainingTarget] = []
-        self.best = SearchResult(task.photo, 0)
-        self.merit = (False, False, -1.0)
-        self.done = False
+    def report(_: float = 0) -> None:
+        finished = [*spent, *(state.steps for state in begun if state.done)]
+        usual = fmean([recipe.usual_steps, *finished])
+        under_way = sum(min(MOST_SHARE, state.steps / usual) for state in begun if not state.done)
+        context.on_progress(len(finished) + under_way)
 
-    def pursued(self) -> Tensor:
-        return self.ease.argsort(descending=True, stable=True)[: self.recipe.words]
-
-    def promise(self, answer: list[int]) -> float:
-        """How good an answer would be to learn: the green words in it, less its repeats."""
-        return len(set(answer) & set(self.words.tolist())) - REPEAT_COST * sum(repeats(answer, 3))
-
-    def consider(self, vlm: VLM, image: Image.Image, answer: str) -> None:
-        """Keep the checkpoint if it is the best so far under this trigger's own key."""
-        watermark = self.task.watermark
-        (score,) = score_answers(vlm.tokenizer, [watermark], [answer])
-        flaw = self.reader.flaw(vlm.tokenize_answer(answer))
-        # Among hits the later one wins: it has had more steps under disturbance.
-        steps = self.perturbation.steps
-        strength = steps if score.hit else -binomial_tail(score.green, score.distinct, watermark.gamma)
-        merit = (score.hit, flaw is None, strength)
-        if merit >= self.merit:
-            self.best, self.merit = SearchResult(image, steps, flaw), merit
-        self.done = all(self.merit[:2])
+    while True:
+        free = context.batch - sum(not state.done for state in begun)
+        for spec in islice(specs, free):
+            with seeded(seed, spec.index):
+                begun.append(TriggerState(context.vlm, recipe, spec, trainer.rivals))
+        if not begun:
+            return
+        # The first is never done here, so no two passes have the same seed.
+        key = (seed, begun[0].spec.index, begun[0].steps)
+        with seeded(*key):
+            trainer.train([state for state in begun if not state.done], random.Random(repr(key)), report)
+        while begun and begun[0].done:
+            spent.append(begun[0].steps)
+            yield begun.popleft().best
+        report()
 
 
-def search(vlm: VLM, recipe: DefaultRecipe, tasks: Sequence[Task], on_progress: OnProgress) -> list[SearchResult]:
-    chance = random.Random(torch.initial_seed())
-    noise = WeightNoise(vlm, recipe.vision_noise, recipe.text_noise)
-    states = [TriggerState(vlm, recipe, task) for task in tasks]
+class Trainer:
+    """Samples answers from a batch of triggers, and takes gradient steps along them."""
 
-    def run_round(active: list[TriggerState], steps: int, on_progress: OnProgress) -> None:
-        for done in range(steps):
-            if done % recipe.resample_every == 0:
-                with noise.applied(chance.random()):
-                    answers = sample_answers(vlm, recipe, active)
-                teach(vlm, active, answers)
-            step(vlm, recipe, noise, chance, active)
-            if done + 1 in {round(share * steps) for share in CHECKPOINTS}:
-                check(vlm, active)
-            on_progress((done + 1) / steps)
+    def __init__(self, context: SearchContext, recipe: DefaultRecipe) -> None:
+        self.vlm = context.vlm
+        self.recipe = recipe
+        self.rivals = [Rival(context.vlm, vlm) for vlm in context.rivals] if recipe.against_weight else []
+        self.disturbances = Disturbances(context.vlm, recipe)
 
-    run_round(states, recipe.steps, on_progress)
-    extra_steps = min(EXTRA_ROUND_STEPS, max(1, recipe.steps // 2))
-    for _ in range(recipe.extra_rounds):
-        if active := [state for state in states if not state.done]:
-            log.info(
-                "Taking %d more steps for the triggers that have no natural hit yet: %d.", extra_steps, len(active)
+    def train(self, states: Sequence[TriggerState], rng: random.Random, on_progress: OnProgress) -> None:
+        """Sample fresh answers, and take steps along them until the next are due. Try each checkpoint on the way."""
+        self.resample(states, rng)
+        left = self.recipe.resample_every
+        while left and (states := [state for state in states if not state.done]):
+            steps = min(left, *(state.checkpoints[0] - state.steps for state in states))
+            for group in self._by_warmup(states):
+                optimise(self.vlm, group, partial(self.gradient, rng), steps, on_progress)
+            self.check([state for state in states if state.steps == state.checkpoints[0]])
+            left -= steps
+
+    def resample(self, states: Sequence[TriggerState], rng: random.Random) -> None:
+        """Give each trigger new training targets: the best of its drafts."""
+        recipe = self.recipe
+        drafted = recipe.answers * recipe.drafts
+        for state, answers in zip(states, self.sample(states, rng), strict=True):
+            groups = [answers[first : first + recipe.drafts] for first in range(0, drafted, recipe.drafts)]
+            chosen = [max(drafts, key=state.draft_score) for drafts in groups]
+            state.targets = [
+                build_target(self.vlm, state.plain, answer, state.words, len(state.opening), state.subject)
+                for answer in chosen
+            ]
+            if recipe.stop_at:
+                state.probe(answers[drafted:])
+
+    def sample(self, states: Sequence[TriggerState], rng: random.Random) -> list[list[list[int]]]:
+        """Each trigger's drafts, and then its probes, from a disturbed source.
+
+        A draft has the plain photo's opening, and then leans toward unused green words. A probe has no such help.
+        """
+        vlm = self.vlm
+        recipe = self.recipe
+        drafts = recipe.answers * recipe.drafts
+        samples = drafts + (PROBES if recipe.stop_at else 0)
+        lean = torch.zeros(len(states), samples, vlm.vocab_size, device=vlm.device)
+        for row, state in zip(lean, states, strict=True):
+            row[:drafts, state.words] = recipe.sample_bias
+        lean = lean.flatten(0, 1)
+        opening, forced = vlm.pad([state.opening if at < drafts else [] for state in states for at in range(samples)])
+
+        def bias(said: Tensor) -> Tensor:
+            now = slice(said.shape[1], said.shape[1] + 1)
+            return lean.scatter(1, said, 0).scatter_add(1, opening[:, now], FORCE * forced[:, now])
+
+        images = [state.perturbation.image().detach() for state in states]
+        if recipe.stop_at:
+            images = [augment(image, recipe, rng) for image in images]
+        strength = recipe.probe_noise if recipe.stop_at else rng.random()
+        length = recipe.answer_tokens
+        inputs = self._encode(states, images, rng)
+        with self.disturbances.weights(strength), few_tiles(vlm, [state.tiles for state in states], recipe.tiles):
+            answers = vlm.generate(
+                inputs, length, temperature=SAMPLE_TEMPERATURE, samples=samples, bias=bias, min_tokens=length
             )
-            for state in active:
-                state.update.schedule(EXTRA_ROUND_RATE * recipe.rate, extra_steps)
-            run_round(active, extra_steps, lambda _: on_progress(1))
-    return [state.best for state in states]
+        return [answers[first : first + samples] for first in range(0, len(answers), samples)]
 
+    def gradient(self, rng: random.Random, states: Sequence[TriggerState], images: list[Tensor]) -> Sequence[Tensor]:
+        """Of each trigger's loss at its image, under one draw of every disturbance."""
+        vlm = self.vlm
+        recipe = self.recipe
+        warmth = fmean(map(self._warmth, states))
+        strength = warmth * rng.uniform(*NOISE_STRENGTHS)
+        augmented = [augment(image, recipe, rng) if rng.random() < warmth else image for image in images]
+        inputs = self._encode(states, augmented, rng)
+        pursued = [state.pursued() for state in states]
 
-def step(
-    vlm: VLM, recipe: DefaultRecipe, noise: WeightNoise, chance: random.Random, states: Sequence[TriggerState]
-) -> None:
-    for batch in gradient_batches(vlm, states):
-        with noise.applied(chance.uniform(*NOISE_STRENGTHS)):
-            descend([each.perturbation for each in batch], partial(gradient, vlm, recipe, chance, batch))
+        def losses(targets: Sequence[TrainingTarget]) -> Tensor:
+            logits = vlm.logits(inputs, torch.stack([target.tokens for target in targets]))
+            totals = []
+            for row, (state, target) in enumerate(zip(states, targets, strict=True)):
+                total, emit = sparse_loss(recipe, logits[row], target, state.words, pursued[row])
+                state.emit_prob.lerp_(emit, EMIT_SMOOTHING / recipe.answers)
+                totals.append(total)
+            return torch.stack(totals)
 
+        # With gradient checkpointing the backward pass runs the blocks again, so it needs the same disturbance.
+        with self.disturbances.weights(strength):
+            with few_tiles(vlm, [state.tiles for state in states], recipe.tiles), recorded_tower(vlm) as tower_outputs:
+                each_answer = zip(*(state.targets for state in states), strict=True)
+                total = sum(robust_loss(vlm, partial(losses, targets), recipe.rho).sum() for targets in each_answer)
+            if self.rivals:
+                against = self._against(rng.randrange(len(self.rivals)), states, augmented, pursued, tower_outputs)
+                total = total + recipe.against_weight * recipe.answers * against
+            return torch.autograd.grad(total, images)
 
-def _current(vlm: VLM, states: Sequence[TriggerState]) -> tuple[list[Image.Image], Inputs]:
-    images = [state.perturbation.picture() for state in states]
-    return images, vlm.encode([state.task.prompt for state in states], images)
+    def check(self, states: Sequence[TriggerState]) -> None:
+        """Ask the undisturbed source about each trigger's 8-bit image, as a test would."""
+        if not states:
+            return
+        images = [state.perturbation.picture() for state in states]
+        inputs = self.vlm.encode([state.spec.prompt for state in states], images)
+        answers = self.vlm.decode(self.vlm.generate(inputs, ANSWER_TOKENS))
+        for state, image, answer in zip(states, images, answers, strict=True):
+            state.consider(image, answer)
 
+    def _against(
+        self,
+        number: int,
+        states: Sequence[TriggerState],
+        images: Sequence[Tensor],
+        pursued: Sequence[Tensor],
+        tower_outputs: Sequence[Any],
+    ) -> Tensor:
+        """The term for one rival. A step runs only one, so that more rivals cost memory and no time."""
+        rival = self.rivals[number]
+        tiles = [tiles for state in states if (tiles := state.rival_tiles[number])]
+        with few_tiles(rival.vlm, tiles, self.recipe.tiles) if tiles else nullcontext():
+            rows = rival.log_expected(
+                [state.spec.prompt for state in states],
+                images,
+                [state.targets[0].answer for state in states],
+                [state.rival_words[number] for state in states],
+                tower_outputs[0] if len(tower_outputs) == 1 else None,
+            )
+        for state, row in zip(states, rows, strict=True):
+            state.rival_prob[number].lerp_(row.detach().exp().clamp_max(1), EMIT_SMOOTHING)
+        return torch.stack([against_loss(row, places) for row, places in zip(rows, pursued, strict=True)]).sum()
 
-def sample_answers(vlm: VLM, recipe: DefaultRecipe, states: Sequence[TriggerState]) -> list[list[int]]:
-    """Answers to the triggers as they stand: the plain photo's opening, then a lean toward unused green words."""
-    samples = recipe.answers * recipe.drafts
-    rows = [state for state in states for _ in range(samples)]
-    lean = torch.zeros(len(rows), vlm.width, device=vlm.device)
-    for row, state in enumerate(rows):
-        lean[row, state.words] = recipe.sample_bias
+    def _encode(self, states: Sequence[TriggerState], images: Sequence[Tensor], rng: random.Random) -> Inputs:
+        prompts = [state.spec.prompt for state in states]
+        return self.vlm.encode(prompts, images, self.disturbances.system_turn(rng), self.vlm.chat.random_date(rng))
 
-    opening, forced = vlm.pad([state.opening for state in rows])
+    def _warmth(self, state: TriggerState) -> float:
+        """The share of the disturbances that a trigger bears at its age. Without them its first words come sooner."""
+        return min(1, state.steps / (self.recipe.warmup * self.recipe.steps)) if self.recipe.warmup else 1
 
-    def bias(said: Tensor) -> Tensor:
-        now = slice(said.shape[1], said.shape[1] + 1)
-        return lean.scatter(1, said, 0).scatter_add(1, opening[:, now], FORCE * forced[:, now])
-
-    length = recipe.answer_tokens
-    inputs = _current(vlm, states)[1]
-    with few_tiles(vlm, [state.tiles for state in states], recipe.tiles):
-        drafts = vlm.generate(
-            inputs, length, temperature=SAMPLE_TEMPERATURE, samples=samples, bias=bias, min_tokens=length
-        )
-    return [
-        max(drafts[first : first + recipe.drafts], key=rows[first].promise)
-        for first in range(0, len(rows), recipe.drafts)
-    ]
-
-
-def teach(vlm: VLM, states: Sequence[TriggerState], answers: list[list[int]]) -> None:
-    each = len(answers) // len(states)
-    for number, state in enumerate(states):
-        state.lessons = [
-            build_target(vlm, state.plain, answer, state.words, len(state.opening), state.subject)
-            for answer in answers[number * each : (number + 1) * each]
-        ]
-
-
-def gradient(
-    vlm: VLM, recipe: DefaultRecipe, chance: random.Random, states: Sequence[TriggerState], images: list[Tensor]
-) -> Sequence[Tensor]:
-    inputs = vlm.encode([state.task.prompt for state in states], [augment(image, recipe, chance) for image in images])
-    pursued = [state.pursued() for state in states]
-
-    def losses(lessons: Sequence[TrainingTarget]) -> Tensor:
-        logits = vlm.logits(inputs, torch.stack([lesson.tokens for lesson in lessons]))
-        totals = []
-        for state, row, lesson, targets in zip(states, logits, lessons, pursued, strict=True):
-            total, said = sparse_loss(recipe, row, lesson, state.words, targets)
-            state.ease.lerp_(said, 0.1 / recipe.answers)
-            totals.append(total)
-        return torch.stack(totals)
-
-    rounds = zip(*(state.lessons for state in states), strict=True)
-    with few_tiles(vlm, [state.tiles for state in states], recipe.tiles):
-        total = torch.cat([robust_loss(vlm, partial(losses, lessons), recipe.rho) for lessons in rounds]).sum()
-    return torch.autograd.grad(total, images)
-
-
-def check(vlm: VLM, states: Sequence[TriggerState]) -> None:
-    images, inputs = _current(vlm, states)
-    for state, image, answer in zip(states, images, vlm.decode(vlm.generate(inputs, ANSWER_TOKENS)), strict=True):
-        state.consider(vlm, image, answer)
+    def _by_warmup(self, states: Sequence[TriggerState]) -> list[list[TriggerState]]:
+        """A backward pass has one disturbance, so young triggers take theirs apart from the rest."""
+        young = [state for state in states if self._warmth(state) < 1]
+        old = [state for state in states if self._warmth(state) >= 1]
+        return [group for group in (young, old) if group]
