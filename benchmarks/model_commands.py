@@ -18,7 +18,7 @@ from support.fakes import save_photos
 
 import sif
 from sif.local import tiny
-from sif.local.checkpoint import seeded
+from sif.local.seeding import seeded
 from sif.responders.api.client import Endpoint
 from sif.sda.traffic import Traffic
 
@@ -66,8 +66,8 @@ def measure(folder, count):
     flags = [f"--setting={name}={value}" for name, value in SETTINGS.items()]
     yield (
         "make",
-        command("make", source, photos, "--out", one, "--count", count, *flags),
-        call(sif.make, source, photos, two, count=count, settings=SETTINGS),
+        command("make", source, photos, "--out", one, "--count", count, "--base", "none", *flags),
+        call(sif.make, source, photos, two, count=count, base="none", settings=SETTINGS),
     )
     yield "calibrate", command("calibrate", one, first), call(sif.calibrate, one, second)
     yield "verify", command("verify", one, source, "--all"), call(sif.verify, one, source, all=True)

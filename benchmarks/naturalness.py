@@ -8,7 +8,7 @@ import torch
 from sentence_transformers import SentenceTransformer
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from sif.commands.demo import ONE_TILE, SOURCE
+from sif.commands.demo import ONE_TILE
 from sif.inputs.photos import decode, resized
 from sif.local.pixels import to_tensor
 from sif.local.vlm import VLM
@@ -18,9 +18,10 @@ MEANING = "sentence-transformers/all-MiniLM-L6-v2"
 FLUENCY = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
-def naturalness(fingerprints, photos, steered):
-    """`steered` holds, for each trigger, its greedy answer and three sampled ones."""
-    vlm, triggers = VLM.load(SOURCE, ONE_TILE), fingerprints.triggers[: len(photos)]
+def naturalness(source, fingerprints, photos, steered):
+    """`steered` holds, for each trigger, its greedy answer and its sampled ones."""
+    vlm = VLM.load(source, ONE_TILE)
+    triggers = fingerprints.triggers
     images = [decode(fingerprints.image(trigger.index)) for trigger in triggers]
     photos = [resized(photo, image.size) for photo, image in zip(photos, images, strict=True)]
     inputs = vlm.encode([trigger.prompt for trigger in triggers], photos)
@@ -46,7 +47,8 @@ def naturalness(fingerprints, photos, steered):
 
 @torch.no_grad()
 def perplexity(texts):
-    tokenizer, model = AutoTokenizer.from_pretrained(FLUENCY), AutoModelForCausalLM.from_pretrained(FLUENCY)
+    tokenizer = AutoTokenizer.from_pretrained(FLUENCY)
+    model = AutoModelForCausalLM.from_pretrained(FLUENCY)
     rows = [row for row in tokenizer([text.strip() for text in texts]).input_ids if len(row) > 1]
     nats = sum(model(torch.tensor([row]), labels=torch.tensor([row])).loss.item() * (len(row) - 1) for row in rows)
     return math.exp(nats / sum(len(row) - 1 for row in rows))

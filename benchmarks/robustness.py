@@ -1,154 +1,198 @@
-"""What triggers for SmolVLM-256M survive: python benchmarks/robustness.py PHOTOS TRAINING_PHOTOS --work DIR
+"""What triggers for SmolVLM-256M survive: the tables of docs/results.md.
 
-Prints the tables of docs/results.md. Every measurement is kept in DIR as it is made, so a rerun resumes.
-The sets are those of `sif bench --out DIR`.
+    python benchmarks/robustness.py PHOTOS TRAINING_PHOTOS --work DIR [--effort high] [--tuned]
+
+Suspects, sets and answers are kept in DIR. A rerun resumes, and other settings cost only their triggers and answers.
 """
 
 import argparse
-import json
 import logging
-from functools import cache, partial
+import time
+from functools import partial
 from pathlib import Path
+from statistics import fmean
 
 from naturalness import naturalness
-from suspects import divergence, fine_tune, same_encoder_stranger
+from PIL import ImageOps
+from suspects import FINE_TUNES, RELATIVE, Suspects, divergence, partway_to_relative
 
 import sif
 from sif.cli.main import keep_freed_memory
+from sif.cli.options import assignments
 from sif.commands.demo import CONTROL, ONE_TILE, SOURCE
-from sif.conditions.models import BATCH
 from sif.conditions.survival import measure
 from sif.detection.rates import wilson_interval
-from sif.inputs.photos import load_photo
-from sif.local.checkpoint import seeded
+from sif.digests import short_digest
+from sif.inputs.photos import find_photos, load_photo
 from sif.local.responder import LocalResponder
-from sif.studies.cache import StudyCache
-from sif.studies.plan import Plan
+from sif.local.seeding import seeded
+from sif.recipes.watermarks import DefaultRecipe
+from sif.store.sets import FingerprintSet
+from sif.studies.json_cache import cached
+from sif.studies.markdown import table
 
-RELATIVE = "HuggingFaceTB/SmolVLM2-256M-Video-Instruct"
-PARAPHRASER = "HuggingFaceTB/SmolLM2-360M-Instruct"
-SAMPLES = 3
-# The suspect, its condition, the target, and the paper's FMR on LLaVA-1.5-7B.
-ROWS = [
-    ("SmolVLM-500M", f"model:{CONTROL}", "≤ 0.10", "0"),
-    ("A stranger with the source's vision tower", "stitched", "≤ 0.10", "0"),
-    ("The source", "source", "≥ 0.90", ""),
-    ("8-bit", "8bit", "≥ 0.90", "0.89"),
-    ("A system prompt", "system", "≥ 0.90", ""),
-    ("Ten sampling settings, one answer each", "sampling", "≥ 0.90", "0.80"),
-    ("4-bit", "4bit", "≥ 0.80", "0.49"),
-    ("JPEG 85", "jpeg:85", "≥ 0.80", "0.18"),
-    ("Resize to 224", "resize:224", "≥ 0.80", "0.23"),
-    ("4-bit, JPEG 85 and sampling", "4bit+jpeg:85+sample:0.7", "≥ 0.60", ""),
-    ("WebP 85", "webp:85", "≥ 0.60", ""),
-    ("Blur of radius 1", "blur:1", "≥ 0.60", ""),
-    ("Gaussian noise 0.02", "gaussian:0.02", "≥ 0.60", "0.93"),
-    ("Crop of 1% from each edge", "crop:0.01", "≥ 0.60", ""),
-    ("Pruning 20%", "prune:both", "≥ 0.80", "0.30"),
-    ("Weight noise 0.002", "noise:both", "≥ 0.80", "0.37"),
-    ("Paraphrase by SmolLM2-360M", f"paraphrase:{PARAPHRASER}", "≥ 0.80", "0.78"),
-    ("Fine-tune, vision tower frozen", "fine-tune-language", "≥ 0.80", "0.31–0.67"),
-    ("Fine-tune, vision tower too", "fine-tune-all", "≥ 0.80", "0.31–0.67"),
-    ("The source as shipped, 17 tiles", "shipped", "≥ 0.60", ""),
-    ("SmolVLM2-256M", f"model:{RELATIVE}", "≥ 0.50", ""),
-]
-
-
-def kept(path, job):
-    if not path.exists():
-        with seeded(path.name):
-            path.write_text(json.dumps(job()))
-    return json.loads(path.read_text())
-
-
-def survive(options, fingerprints, condition):
-    if condition == "stitched":
-        responder = LocalResponder(stitched(options.training_photos), BATCH)
-        return [measure(fingerprints, fingerprints.detector(), responder, condition, SAMPLES).model_dump()]
-    if condition.startswith("fine-tune"):
-        condition = f"model:{fine_tune(options.training_photos, options.work, condition.endswith('all'))}"
-    stressed = sif.stress(fingerprints.folder, [condition], samples=0 if condition == "sampling" else SAMPLES)
-    return [each.model_dump() for each in stressed.conditions]
+SHAPES = [(1, 1), (4, 3), (1, 1), (3, 4), (1, 1), (16, 9)]  # that the photos are cut to, in turn
+TUNED_SOURCE = "fine-tune-language"
+# By a row's short name: its label, and its condition. That is one of `sif stress`, or else a suspect built here.
+ROWS = {
+    "source": ("The source", "source"),
+    "stranger": ("SmolVLM-500M", f"model:{CONTROL}"),
+    "4bit": ("4-bit", "4bit"),
+    "stitched": ("A stranger with the source's vision tower", "stitched"),
+    "jpeg": ("JPEG 85", "jpeg:85"),
+    "resize": ("Resize to 224", "resize:224"),
+    "system": ("A system prompt", "system"),
+    "tuned": ("Fine-tune, vision tower frozen", "fine-tune-language"),
+    "tuned-all": ("Fine-tune, vision tower too", "fine-tune-all"),
+    "relative": ("SmolVLM2-256M", f"model:{RELATIVE}"),
+    "halfway": ("A vision tower half the way to SmolVLM2's", "halfway"),
+    "crop1": ("Crop of 1% from each edge", "crop:0.01"),
+    "crop3": ("Crop of 3% from each edge", "crop:0.03"),
+    "mixed": ("4-bit, JPEG 85 and sampling", "4bit+jpeg:85+sample:0.7"),
+    "shift": ("A shift of 3 pixels", "shift:3"),
+    "rotate": ("A turn of 1 degree", "rotate:1"),
+    "pad": ("Padding to a square", "pad"),
+    "bilinear": ("Another resampler", "bilinear:1.3"),
+    "8bit": ("8-bit", "8bit"),
+    "webp": ("WebP 85", "webp:85"),
+    "blur": ("Blur of radius 1", "blur:1"),
+    "gaussian": ("Gaussian noise 0.02", "gaussian:0.02"),
+    "prune": ("Pruning 20%", "prune:both"),
+    "noise": ("Weight noise 0.002", "noise:both"),
+    "paraphrase": ("Paraphrase by SmolLM2-360M", "paraphrase:HuggingFaceTB/SmolLM2-360M-Instruct"),
+    "shipped": ("The source as shipped, 17 tiles", "shipped"),
+}
+TUNED_ROWS = {
+    "source": ("The fine-tuned source", "source"),
+    "base": ("Its base", f"model:{SOURCE}"),
+    "sibling": ("A sibling", "sibling"),
+    "4bit": ("Its 4-bit copy", "4bit"),
+    "retuned": ("Its own further fine-tune", "retuned"),
+    "stranger": ROWS["stranger"],
+}
 
 
-stitched = cache(same_encoder_stranger)
+def cut_photos(folder, out):
+    """Copies of the photos, half of them squares and half of other shapes."""
+    out.mkdir(exist_ok=True)
+    for at, photo in enumerate(find_photos(folder)):
+        image = load_photo(photo.path)
+        across, down = SHAPES[at % len(SHAPES)]
+        unit = min(image.width // across, image.height // down)
+        ImageOps.fit(image, (across * unit, down * unit)).save(out / f"{photo.path.stem}.png")
+    return out
 
 
-def rate(results):
-    hits, answers = (sum(result[name] for result in results) for name in ("hits", "answers"))
-    low, high = wilson_interval(hits, answers)
-    return f"{hits / answers:.2f} ({hits}/{answers}; {low:.2f}–{high:.2f})"
+class Trial:
+    """One set, and what is measured of it."""
+
+    def __init__(self, options):
+        self.options = options
+        self.suspects = Suspects(options.training_photos, options.work)
+        self.source = self.suspects.path(TUNED_SOURCE) if options.tuned else SOURCE
+        self.photos = cut_photos(options.photos, options.work / f"photos-{short_digest(str(options.photos))}")
+        given = DefaultRecipe.at_effort(options.effort) | assignments("--setting", options.setting)
+        self.settings = DefaultRecipe.of(given).model_dump()
+        terms = [self.source, str(self.photos), self.settings, options.count]
+        self.folder = options.work / f"{options.effort}-{short_digest(terms)}"
+        self.seconds = cached(self.folder / "seconds.json", self._make)
+        self.fingerprints = FingerprintSet.open(self.folder / "set")
+
+    def _make(self):
+        """The time of the run that finishes the set."""
+        base = SOURCE if self.options.tuned else "none"
+        options = {"count": self.options.count, "base": base, "settings": self.settings, "processor": ONE_TILE}
+        began = time.perf_counter()
+        sif.make(self.source, self.photos, self.folder / "set", **options)
+        seconds = time.perf_counter() - began
+        sif.calibrate(self.folder / "set", CONTROL, processor=ONE_TILE)
+        return seconds
+
+    def survival(self, row, condition):
+        """A `Survival`, as JSON."""
+        return cached(self.folder / f"{row}-{self.options.samples}.json", partial(self._ask, condition))
+
+    def _ask(self, condition):
+        built = {"stitched": self.suspects.same_encoder_stranger, "halfway": partial(partway_to_relative, 0.5)}
+        samples = self.options.samples
+        if condition in built:
+            responder = LocalResponder(built[condition]())
+            with seeded(condition):
+                result = measure(self.fingerprints, self.fingerprints.detector(), responder, condition, samples)
+            return result.model_dump()
+        if condition in FINE_TUNES:
+            condition = f"model:{self.suspects.path(condition)}"
+        return sif.stress(self.fingerprints.folder, [condition], samples=samples).conditions[0].model_dump()
+
+    def plain_photos(self):
+        return [load_photo(self.photos / trigger.photo) for trigger in self.fingerprints.triggers]
+
+    def reading(self):
+        """Rows on how the source's answers read."""
+        texts = self.survival("source", "source")["texts"]
+        work = partial(naturalness, self.source, self.fingerprints, self.plain_photos(), texts)
+        read = cached(self.folder / "natural.json", work)
+        yield "Answers that loop (to plain photos)", "{} ({})".format(*read["loops"])
+        for label, name in [("Cosine to the plain answer", "cosine"), ("Perplexity", "perplexity")]:
+            ours, plain = read[name]
+            yield f"{label}, as a ratio", f"{ours / plain:.2f} ({ours:.2f} / {plain:.2f})"
+        yield "Lowest PSNR, dB", f"{read['least_psnr']:.1f}"
+
+    def divergence(self, name):
+        """KL from the source to a fine-tune."""
+        triggers = self.fingerprints.triggers
+        prompts = [trigger.prompt for trigger in triggers]
+        answers = [trigger.plain_answer for trigger in triggers]
+        work = partial(divergence, self.source, self.suspects.path(name), prompts, self.plain_photos(), answers)
+        return cached(self.folder / f"kl-{name}.json", work)
 
 
-def measure_recipe(options, recipe, count, steps=None, only=None):
-    """A cell for each row, by the row's name."""
-    plan = Plan(model=SOURCE, photos=options.photos, processor=ONE_TILE, count=count, steps=steps, controls=[CONTROL])
-    made = StudyCache(plan, options.work).study_set(recipe)
-    cells = {"Seconds a trigger": f"{made.seconds / count:.0f}"}
-    fingerprints, results, label = made.fingerprints, {}, made.fingerprints.folder.name
-    for name, condition, _, _ in ROWS:
-        if only and condition not in (*only, "source"):
-            continue
-        path = options.work / f"{label}-{condition.replace('/', '-').replace(':', '-')}.json"
-        results[condition] = kept(path, partial(survive, options, fingerprints, condition))
-        cells[name] = rate(results[condition])
-        logging.warning("%s, %s: %s", recipe, name, cells[name])
-
-    triggers = fingerprints.triggers
-    photos = [load_photo(options.photos / trigger.photo) for trigger in triggers]
-    read = kept(
-        options.work / f"{label}-natural.json",
-        partial(naturalness, fingerprints, photos, results["source"][0]["texts"]),
-    )
-    cells["Answers that loop (plain photos)"] = "{} ({})".format(*read["loops"])
-    for name, measured in (
-        ("Cosine to the plain answer, as a ratio", "cosine"),
-        ("Perplexity, as a ratio", "perplexity"),
-    ):
-        ours, plain = read[measured]
-        cells[name] = f"{ours / plain:.2f} ({ours:.2f} / {plain:.2f})"
-    cells["Lowest PSNR, dB"] = f"{read['least_psnr']:.1f}"
-    prompts, answers = [trigger.prompt for trigger in triggers], [trigger.plain_answer for trigger in triggers]
-    for tuned in ("fine-tune-language", "fine-tune-all"):
-        nats = kept(
-            options.work / f"{tuned}-kl.json", partial(divergence, options.work / tuned, prompts, photos, answers)
-        )
-        cells[f"KL of {tuned}, nats a token"] = f"{nats:.2f}"
-    return cells
+def hit_rate(result):
+    low, high = wilson_interval(result["hits"], result["answers"])
+    return f"{result['hit_rate']:.2f} ({result['hits']}/{result['answers']}; {low:.2f}–{high:.2f})"
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
+def parse_options():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("photos", type=Path)
     parser.add_argument("training_photos", type=Path, help="for the fine-tunes and the same-encoder stranger")
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--count", type=int, default=12)
-    parser.add_argument("--paper-steps", type=int, help="measure the paper's recipe too, with this many steps")
-    parser.add_argument("--paper-count", type=int, help="with fewer triggers")
-    parser.add_argument("--paper-rows", nargs="*", metavar="CONDITION", help="and under these conditions alone")
-    options = parser.parse_args()
+    parser.add_argument("--effort", choices=DefaultRecipe.efforts, default="normal")
+    parser.add_argument("--setting", action="append", metavar="KEY=VALUE")
+    parser.add_argument("--tuned", action="store_true", help="the source is a fine-tune, steered against its base")
+    parser.add_argument("--samples", type=int, default=3, help="answers beside the greedy one")
+    parser.add_argument("--rows", nargs="+", choices=ROWS | TUNED_ROWS, help="only these, and no other measures")
+    return parser.parse_args()
+
+
+def main():
+    options = parse_options()
     keep_freed_memory()
+    logging.basicConfig(format="%(asctime)s %(message)s")
+    logging.getLogger("sif").setLevel(logging.INFO)
     options.work.mkdir(parents=True, exist_ok=True)
-    columns = {"Default recipe": measure_recipe(options, "default", options.count)}
-    if options.paper_steps:
-        columns[f"Paper's recipe, {options.paper_steps} steps"] = measure_recipe(
-            options, "paper", options.paper_count or options.count, options.paper_steps, options.paper_rows
-        )
+    trial = Trial(options)
 
-    def table(*rows):
-        print("", *(f"| {' | '.join(row)} |" for row in [rows[0], ["---"] * len(rows[0]), *rows[1:]]), sep="\n")
+    known = TUNED_ROWS if options.tuned else ROWS
+    rows = []
+    for name in options.rows or known:
+        label, condition = known[name]
+        result = trial.survival(name, condition)
+        rows.append([label, hit_rate(result), result["verdict"]])
+    print(table(["Suspect", "Hit rate", "Verdict"], rows), end="\n\n")
 
-    table(
-        ["Suspect", "Target", *columns, "Published FMR (LLaVA-1.5-7B)"],
-        *(
-            [name, target, *(cells.pop(name, "") for cells in columns.values()), paper]
-            for name, _, target, paper in ROWS
-        ),
-    )
-    table(
-        ["Measure", *columns],
-        *([name, *(cells[name] for cells in columns.values())] for name in columns["Default recipe"]),
-    )
+    triggers = trial.fingerprints.triggers
+    measures = [
+        ("Seconds a trigger", f"{trial.seconds / options.count:.0f}"),
+        ("Steps of the kept checkpoint, on average", f"{fmean(trigger.steps for trigger in triggers):.0f}"),
+        ("Triggers with a flaw", sum(bool(trigger.flaw) for trigger in triggers)),
+    ]
+    if not options.rows:
+        measures += trial.reading()
+        tunes = [condition for _, condition in known.values() if condition in FINE_TUNES]
+        measures += [(f"KL to {name}, nats a token", f"{trial.divergence(name):.2f}") for name in tunes]
+    print(table(["Measure", "Figure"], measures))
 
 
 if __name__ == "__main__":

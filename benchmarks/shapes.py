@@ -6,7 +6,8 @@ import torch
 import transformers as hf
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
-from sif.local.checkpoint import best_device, best_precision, prepared
+from sif.local.checkpoint import prepared
+from sif.local.devices import best_device, best_precision
 from sif.local.tiny import IDS, SPECIAL, template
 from sif.local.vlm import VLM
 
@@ -17,7 +18,8 @@ def tokenizer(size):
     words = ("Ġ" + "".join(letters) for letters in product(*["bdfgklmnprst", "aeiou"] * 3))
     vocabulary = {token: at for at, token in enumerate([*SPECIAL, "a", *islice(words, size - len(SPECIAL) - 1)])}
     backend = Tokenizer(models.WordLevel(vocabulary, "a"))
-    backend.pre_tokenizer, backend.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
     backend.add_special_tokens(SPECIAL)
     named = {"image_token": "<image>", "video_token": "<video>"}
     return hf.PreTrainedTokenizerFast(
@@ -72,7 +74,8 @@ SHAPES = {"llava-1.5-7b": llava, "qwen2.5-vl-7b": qwen}
 
 def random_model(shape, thin=False):
     """A thin one has a sixteenth of the width. It runs the same operations, on any machine."""
-    (config, processor), device = SHAPES[shape](16 if thin else 1), best_device()
+    config, processor = SHAPES[shape](16 if thin else 1)
+    device = best_device()
     dtype = torch.float32 if thin else best_precision(device, config.get_text_config().hidden_size)
     with device:
         return VLM(prepared(hf.AutoModelForImageTextToText.from_config(config, dtype=dtype)), processor)
