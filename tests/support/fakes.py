@@ -4,6 +4,7 @@ import json
 import random
 from functools import cache
 from itertools import product
+from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
@@ -95,7 +96,8 @@ def model_named(name):
 
 
 def calibrate_with(fingerprints, texts, name="org/control"):
-    return add_control(fingerprints, Suspect(model_named(name), Scripted(texts)), silent)
+    with patch("sif.verification.controls.check_stranger", return_value=None):  # it has no weights to compare
+        return add_control(fingerprints, Suspect(model_named(name), Scripted(texts)), silent)
 
 
 def fake_set(folder, count=16, control="m", base="none", **options):
