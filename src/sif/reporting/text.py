@@ -15,6 +15,11 @@ def harmless(text: str) -> str:
     return UNSAFE.sub("\ufffd", text)
 
 
+def counted(number: int, noun: str) -> str:
+    """Such as "1 hit" or "8 hits"."""
+    return f"{number} {noun}{'' if number == 1 else 's'}"
+
+
 def marked_pieces(score: "Score") -> list[tuple[str, bool]]:
     """The answer in order, each piece with whether it is a counted green token."""
     pieces = []

@@ -11,6 +11,7 @@ from sif.detection.records import Retirement, Seal
 from sif.detection.sealing import breaches, key_dependence
 from sif.detection.verdict import RULE_VERSION, Verdict
 from sif.detection.watermark_detector import WatermarkDetector
+from sif.reporting.text import counted
 from sif.store.runs import Run
 from sif.store.timestamps import BadTimestampError, stamped_time
 
@@ -113,7 +114,7 @@ def _best_seal(run: Run, seals: Sequence[Seal]) -> tuple[Seal | None, Verdict]:
 
 
 def _terms_of(seal: Seal) -> str:
-    return f"{len(seal.triggers)} triggers, {len(seal.controls)} controls and α = {seal.alpha:g}"
+    return f"{counted(len(seal.triggers), 'trigger')}, {counted(len(seal.controls), 'control')} and α = {seal.alpha:g}"
 
 
 def _seal_notes(run: Run, seal: Seal, published: str | None) -> Iterator[str]:
@@ -148,8 +149,8 @@ def _notes(run: Run) -> Iterator[str]:
         )
     if history := run.closing.history:
         yield (
-            f"By the owner's record, the set had made {history.tests} tests in all, {history.repeats + 1} of them "
-            "known to be of this suspect. Each test has its own chance of a false accusation, and these add up."
+            f"By the owner's record, the set had made {counted(history.tests, 'test')} in all, "
+            f"{history.repeats + 1} of them known to be of this suspect. The chances of a false accusation add up."
         )
         if history.scanned > 1:
             yield f"This is one of a scan of {history.scanned} suspects, and its α is its share of the scan's."

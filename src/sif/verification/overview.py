@@ -95,7 +95,7 @@ def set_overview(fingerprints: FingerprintSet) -> Overview:
         tests=[exposure for exposure, each in zip(exposures, seen, strict=True) if not each.as_control],
         hosts=[exposure for exposure, each in zip(exposures, seen, strict=True) if each.as_control],
         unseen=max(0, len(fingerprints.triggers) - spent),
-        next_steps=_next_steps(detector),
+        next_steps=_next_steps(detector, spent),
     )
 
 
@@ -161,7 +161,7 @@ def _seal(store: TriggerStore, seal: Seal) -> SealInfo:
     )
 
 
-def _next_steps(detector: Detector) -> list[str]:
+def _next_steps(detector: Detector, spent: int) -> list[str]:
     seals = detector.evidence.seals
     alpha = seals[-1].alpha if seals else ALPHA
     if not detector.evidence.triggers:
@@ -172,4 +172,7 @@ def _next_steps(detector: Detector) -> list[str]:
         return ["Run `sif seal`, and publish the digest before the model's release."]
     if isinstance(detector, WatermarkDetector) and seal_of(detector, alpha) not in seals:
         return ["The set has changed since its last seal: run `sif seal` again, and publish the new digest."]
-    return ["The set is ready: test a suspect with `sif verify`, or many with `sif scan`."]
+    steps = ["The set is ready: test a suspect with `sif verify`, or many with `sif scan`."]
+    if spent:
+        steps.append("A service that has seen triggers could learn to dodge them: to test it again, make a new set.")
+    return steps

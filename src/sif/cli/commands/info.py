@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import sif
 from sif.cli import options as o
 from sif.cli.output import as_json, bullets, line, table
+from sif.reporting.text import counted
 
 if TYPE_CHECKING:
     from sif.verification.overview import Overview
@@ -28,12 +29,13 @@ def show(overview: "Overview") -> None:
         line(f"Recipe: {overview.recipe}")
     _show_hits(overview)
     for flaw, count in Counter(overview.flaws.values()).items():
-        line(f"{count} of the source's answers: {flaw}.")
+        line(f"Flaw in {counted(count, 'trigger')}: the source's answer {flaw}.")
     for retired in overview.retired:
         line(f"Retired: {retired.who.label}, at {retired.hits} of {retired.answers}. {retired.reason}")
     for seal in overview.seals:
         stamped = ", timestamped" if seal.timestamped else ""
-        line(f"Seal of {seal.date.date()}{stamped}: {seal.triggers} triggers, {seal.controls} controls, {seal.digest}")
+        covered = f"{counted(seal.triggers, 'trigger')} and {counted(seal.controls, 'control')}"
+        line(f"Seal of {seal.date.date()}{stamped}, on {covered}: {seal.digest}")
     _show_exposure(overview)
     line("\nNext", "bold")
     bullets(overview.next_steps)

@@ -7,6 +7,7 @@ from typer import Option
 import sif
 from sif.cli import options as o
 from sif.cli.output import as_json, line, say
+from sif.reporting.text import counted
 
 if TYPE_CHECKING:
     from sif.commands.seal import Sealed
@@ -21,7 +22,8 @@ def seal(
     """Print a digest to publish before the model's release."""
     sealed = sif.seal(set, tsa=tsa, alpha=alpha)
     stamped = f", timestamped {sealed.timestamp:%Y-%m-%d %H:%M} UTC" if sealed.timestamp else ""
-    say(f"Sealed {sealed.triggers} triggers and {sealed.controls} controls{stamped}. Publish this digest:")
+    covered = f"{counted(sealed.triggers, 'trigger')} and {counted(sealed.controls, 'control')}"
+    say(f"Sealed {covered}{stamped}. Publish this digest:")
     (as_json if json else show)(sealed)
 
 

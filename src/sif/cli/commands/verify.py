@@ -9,7 +9,7 @@ from typer import Argument, Exit, Option
 import sif
 from sif.cli import options as o
 from sif.cli.output import bullets, line, run_job, say
-from sif.reporting.text import base_note
+from sif.reporting.text import base_note, counted
 from sif.responders.api.access import Access
 
 if TYPE_CHECKING:
@@ -67,11 +67,11 @@ def verify(
 def show(result: "Verdict") -> None:
     """The verdict, with what it assumes."""
     line(f"Verdict: {result.verdict}", "bold")
-    counted = f"{result.hits} hits in {result.queries} answers"
+    hits = f"{counted(result.hits, 'hit')} in {counted(result.queries, 'answer')}"
     if result.p_bound is None:
-        line(f"{counted}; the paper's FMR {result.fmr:.2f}.")
+        line(f"{hits}; the paper's FMR {result.fmr:.2f}.")
     else:
-        line(f"{counted}; p_bound {result.p_bound:.2g}, alpha {result.alpha:g}.")
+        line(f"{hits}; p_bound {result.p_bound:.2g}, alpha {result.alpha:g}.")
     line(MEANINGS[result.verdict])
     bullets(result.reasons)
     if result.verdict == "derived":
