@@ -16,14 +16,13 @@ from sif.conditions.models import load_model, model_digest
 from sif.conditions.parsing import Condition, parse_conditions
 from sif.conditions.runner import is_served
 from sif.detection.detector import Detector, detector_for
-from sif.detection.records import NO_BASE, Rule
+from sif.detection.records import NO_BASE
 from sif.digests import short_digest
 from sif.errors import InputError
 from sif.inputs.prompts import BUNDLED, read_prompts
 from sif.local.seeding import seeded
 from sif.progress import Progress, silent
-from sif.recipes import build_recipe
-from sif.recipes.baselines import Instruction, ProFLingo
+from sif.recipes import build_recipe, recipe_named
 from sif.responders.asking import answers_to
 from sif.responders.base import Query, Responder
 from sif.store.controls import control_folder
@@ -114,8 +113,8 @@ class StudyCache:
         given = steps | plan.settings.get(method, {}) | dict(changes)
         count = given.pop("count", plan.count)
         recipe = build_recipe(method, given)
-        if isinstance(recipe, ProFLingo | Instruction):
-            count = min(count, len(recipe.pairs) if isinstance(recipe, ProFLingo) else recipe.secrets)
+        if recipe.most_triggers is not None:
+            count = min(count, recipe.most_triggers)
         return Terms(count, recipe.model_dump(mode="json"))
 
     def study_set(self, method: str, repeat: int = 0, **changes: Any) -> StudySet:
@@ -128,7 +127,7 @@ class StudyCache:
             self.path_for("made", made_from).unlink(missing_ok=True)
         seconds = self.cached("made", made_from, lambda: self._make(method, terms, seed, folder))
         fingerprints = FingerprintSet.open(folder)
-        if isinstance(fingerprints.rule, Rule):  # a baseline's targets need no control
+        if recipe_named(method).has_bound:  # a baseline's targets need no control
             for control in self.plan.controls:
                 self._calibrate(fingerprints, control)
         detector = with_controls(fingerprints.detector(), self.plan.controls)
@@ -137,7 +136,7 @@ class StudyCache:
     def _make(self, method: str, terms: Terms, seed: int, folder: Path) -> float:
         """Make or finish a set, and return the seconds that this took."""
         plan = self.plan
-        can_use_workers = method != Instruction.name
+        uses_workers = recipe_named(method).uses_workers
         self._loaded.clear()
         began = time.perf_counter()
         make(
@@ -152,8 +151,8 @@ class StudyCache:
             prompts=plan.prompts,
             processor=plan.processor,
             batch=plan.batch,
-            workers=plan.workers if can_use_workers else None,
-            ray=plan.ray if can_use_workers else None,
+            workers=plan.workers if uses_workers else None,
+            ray=plan.ray if uses_workers else None,
             progress=self.progress,
         )
         return time.perf_counter() - began

@@ -7,7 +7,6 @@ from typing import Any
 from sif.conditions.parsing import parse_conditions
 from sif.errors import InputError
 from sif.recipes import recipe_named
-from sif.recipes.watermarks import WatermarkRecipe
 from sif.studies.cache import FINETUNE, StudyCache, StudySet, with_controls
 from sif.studies.measurement import FMR, Measurement, scored
 
@@ -19,7 +18,7 @@ def study_sets(cache: StudyCache, rows: Rows) -> list[tuple[str, StudySet]]:
     """Each row's label with its set, once for each repeat."""
     for method, changes in rows.values():  # a bad setting should not wait for the first sets
         cache.terms(method, changes)
-        if issubclass(recipe_named(method), WatermarkRecipe) and not cache.plan.controls:
+        if recipe_named(method).has_bound and not cache.plan.controls:
             raise InputError(
                 "This study needs unrelated models, to set a watermark's thresholds: "
                 "give --control, or `controls` in the plan."
