@@ -159,3 +159,19 @@ def test_cover_is_never_a_trigger_or_a_triggers_photo(strewn, tmp_path):
     (strewn / "photo500.jpg").unlink()
     with pytest.raises(sif.InputError, match="cover needs others"):
         Covered(listener, strewn, 1, ["Describe."], set(), [tmp_path / "0007.png"])
+
+
+def test_make_and_verify_use_neither_an_export_nor_a_second_save(tmp_path, tiny, cli):
+    folder = save_photos(tmp_path / "pictures", 2)
+    load_photo(folder / "photo0.jpg").save(folder / "again.png")
+    command = "make", tiny(), folder, "--out", tmp_path / "set", "--recipe", "ordinary", "--steps", 1
+    assert cli(*command, "--count", 3).refused("2 usable photos")
+    assert len(cli(*command, "--json").json["triggers"]) == 2
+
+    images = sif.export(tmp_path / "set", folder / "sheet").with_name("images")
+    load_photo(min(images.iterdir())).save(folder / "holiday.jpg")
+    assert cli(*command, "--count", 3).refused("2 usable photos")
+    assert cli("verify", tmp_path / "set", tiny(), "--cover", folder).refused("cover needs others")
+    save_photos(folder, 1, first=2)
+    assert cli(*command, "--count", 3).status == 0
+    assert FingerprintSet.open(tmp_path / "set").triggers[2].photo == "photo2.jpg"
