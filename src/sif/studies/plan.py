@@ -44,7 +44,7 @@ class Plan(Settings):
     steps: int | None = Field(None, ge=1)
     repeats: int = Field(1, ge=1, le=100)
     seed: int = 0
-    batch: int = 8
+    batch: int | None = None
     workers: int | None = None
     ray: str | None = None
     controls: list[str] = []
