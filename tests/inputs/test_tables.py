@@ -131,3 +131,10 @@ def test_bad_json_is_refused_with_its_place(tmp_path, text, why):
     (tmp_path / "a.json").write_text(text)
     with pytest.raises(InputError, match=why):
         cells(tmp_path / "a.json")
+
+
+@pytest.mark.parametrize("spelling", ["API key env", "apiKeyEnv", "api-key-env"])
+def test_an_optional_column_is_found_under_any_spelling(tmp_path, spelling):
+    (tmp_path / "a.csv").write_text(f"```csv\nSuspect;{spelling}\norg/model;KEY\n```\n")
+    rows = read_table(tmp_path / "a.csv", ["suspect"], ["api_key_env"])
+    assert [row.cells for row in rows] == [{"suspect": "org/model", "api_key_env": "KEY"}]

@@ -21,7 +21,7 @@ class ListedSuspect:
 
 def read_suspects(path: Path) -> list[ListedSuspect]:
     """The columns are `suspect`, and optionally `model` and `api_key_env`. Paths are relative to the table."""
-    suspects = []
+    suspects: list[ListedSuspect] = []
     places: dict[tuple[str, str | None], str] = {}
     for row in read_table(path, ["suspect"], ["model", "api_key_env"]):
         name, model, variable = (row.cells[column].strip() for column in ("suspect", "model", "api_key_env"))
@@ -41,5 +41,5 @@ def read_suspects(path: Path) -> list[ListedSuspect]:
 def _anchored(name: str, folder: Path) -> str:
     """A name that is a path beside the table, as that path. It may end in a GGUF model's quantisation."""
     beside = folder / name.replace("\\", "/")
-    is_path = "://" not in name and any(map(os.path.exists, [beside, str(beside).rpartition(":")[0]]))
+    is_path = "://" not in name and any(map(os.path.exists, [str(beside), str(beside).rpartition(":")[0]]))
     return str(beside.absolute()) if is_path else name

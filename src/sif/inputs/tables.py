@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -14,6 +15,8 @@ from sif.files import read_text
 MAX_TABLE_BYTES = 1_000_000_000
 TITLE_ROWS = 50  # the header is among them
 DELIMITERS = ",;\t"
+WORD_BREAKS = re.compile(r"[\s_-]")
+FENCE = "```"  # it ends a table that was copied from a chat page
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 WORKBOOK_SUFFIXES = (".xlsx", ".xlsm")
 UNREAD_SUFFIXES = (".xls", ".xlsb", ".ods", ".numbers")
@@ -54,7 +57,7 @@ def _find_header(
     path: Path, rows: Iterable[Sequence[str]], required: Sequence[str], optional: Sequence[str]
 ) -> Header | None:
     for number, cells in enumerate(islice(rows, TITLE_ROWS), 1):
-        names = [_column_name(cell) for cell in cells]
+        names = [_column_name(cell, [*required, *optional]) for cell in cells]
         if set(required) <= set(names):
             if twice := [name for name in (*required, *optional) if names.count(name) > 1]:
                 raise InputError(f"{path}, row {number}, has two {twice[0]} columns: keep one.")
@@ -69,8 +72,11 @@ def _tidy(text: str) -> str:
     return text.replace("\N{NO-BREAK SPACE}", " ").strip()
 
 
-def _column_name(text: str) -> str:
-    return _tidy(text).lower()
+def _column_name(text: str, wanted: Sequence[str]) -> str:
+    """In lower case. "API key env" and "apiKeyEnv" are spellings of a wanted `api_key_env`."""
+    name = _tidy(text).lower()
+    letters = WORD_BREAKS.sub("", name)
+    return next((each for each in wanted if WORD_BREAKS.sub("", each) == letters), name)
 
 
 def _no_header(path: Path, required: Sequence[str]) -> InputError:
@@ -108,7 +114,7 @@ def _csv_rows(path: Path, text: str, required: Sequence[str], optional: Sequence
         for number, cells in enumerate(rows, header.number + 1):
             if _has_text(cells[len(header.names) :]):
                 raise InputError(f"{path}, row {number}, has more cells than the header: put text in double quotes.")
-            if _has_text(cells):
+            if _has_text(cells) and cells != [FENCE]:
                 yield header.row(number, cells, [*required, *optional])
     except csv.Error as error:
         raise InputError(f"{path}, row {number + 1}, cannot be read ({error}): check its double quotes.") from None
@@ -130,7 +136,7 @@ def _csv_header(path: Path, text: str, required: Sequence[str], optional: Sequen
 def _json_rows(path: Path, text: str, required: Sequence[str], optional: Sequence[str]) -> Iterator[Row]:
     for place, item in _json_items(path, text):
         try:
-            record = {_column_name(name): value for name, value in item.items()}
+            record = {_column_name(name, [*required, *optional]): value for name, value in item.items()}
             cells = {name: _json_cell(record[name]) for name in required}
             cells |= {name: _json_cell(record.get(name)) for name in optional}
         except (LookupError, TypeError, AttributeError):
