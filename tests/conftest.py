@@ -57,7 +57,7 @@ def tiny(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def text_model(tmp_path_factory):
-    from sif.local.checkpoint import seeded
+    from sif.local.seeding import seeded
     from sif.local.tiny import save_text_model
 
     with seeded():

@@ -17,14 +17,10 @@ from sif.digests import sha256
 from sif.errors import InputError
 from sif.files import whole_folder
 from sif.local.attention import use_blocked_attention
-from sif.local.devices import best_device as best_device
-from sif.local.devices import best_precision as best_precision
 from sif.local.devices import place, report_placement, require_room
-from sif.local.failures import check_quantisation, check_weight_files, no_weights
-from sif.local.failures import loading as loading
+from sif.local.failures import check_quantisation, check_weight_files, loading, no_weights
 from sif.local.hub import CONFIG, ModelFiles, base_of, locate
 from sif.local.processors import load_processor
-from sif.local.seeding import seeded as seeded
 
 GET_IT_AGAIN = "its files may be damaged, so download or save it again"
 
@@ -168,9 +164,3 @@ def _weight_digests(folder: Path) -> set[str]:
         with path.open("rb") as pickled:
             digests.add(hashlib.file_digest(pickled, "sha256").hexdigest())
     return digests
-
-
-def processor_kind(name: str) -> frozenset[str]:
-    from sif.local.processors import setting_names
-
-    return frozenset(setting_names(load_processor(locate(name))))

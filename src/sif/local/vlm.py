@@ -18,10 +18,9 @@ from sif.errors import InputError, first_line
 from sif.local.checkpoint import identify, load_checkpoint
 from sif.local.devices import describe, free_memory, input_device
 from sif.local.memory import activation_bytes, use_gradient_checkpointing
-from sif.local.modules import blocks, vision_tower
-from sif.local.modules import replaced as replaced
+from sif.local.modules import blocks, replaced, vision_tower
 from sif.local.pixels import to_bytes, to_tensor, trigger_size
-from sif.local.processors import image_settings, resolve_overrides, setting_names
+from sif.local.processors import image_settings, resolve_overrides
 from sif.local.vocabulary import Vocabulary
 from sif.responders.base import Turn
 
@@ -70,14 +69,10 @@ class VLM(Vocabulary):
         self.tiles: float = probe.tensors["pixel_values"].numel() / TILE_VALUES  # what one image costs
 
     @classmethod
-    def load(cls, name: str, overrides: Mapping[str, Any] | None = None, *, known_only: bool = False) -> "VLM":
+    def load(cls, name: str, overrides: Mapping[str, Any] | None = None) -> "VLM":
         """The model of this name, with these overrides of its image processor's settings."""
         model, processor = load_checkpoint(name)
-        known = setting_names(processor)
-        wanted = {
-            key: value for key, value in (overrides or {}).items() if key.split(".")[0] in known or not known_only
-        }
-        vlm = cls(model, processor, wanted)
+        vlm = cls(model, processor, overrides)
         if model.dtype == torch.float16 and not vlm._is_finite():
             raise InputError(f"{name} overflows in float16: set SIF_PRECISION to bfloat16 or float32.")
         return vlm

@@ -19,7 +19,6 @@ class Vocabulary:
         self.processor = processor
         self.chat = ChatTemplate(processor)
         self.vocab_size: int = model.config.get_text_config().vocab_size  # of the logits; the tokenizer may be smaller
-        self.width = self.vocab_size
         processor.tokenizer.pad_token = processor.tokenizer.pad_token or processor.tokenizer.eos_token
 
     @cached_property
