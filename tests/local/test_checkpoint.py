@@ -4,6 +4,7 @@ import hashlib
 import json
 import shutil
 from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
 import torch
@@ -217,3 +218,24 @@ def test_an_adapter_with_a_whole_processor_uses_its_own(tiny, tmp_path):
     template = tmp_path / "chat_template.jinja"
     template.write_text("Tuned. " + template.read_text())
     assert VLM.load(str(tmp_path)).chat.prompt("Hi", image=True).startswith("Tuned. ")
+
+
+def test_what_a_library_prints_while_loading_stays_off_standard_output(tiny, monkeypatch, capsys):
+    load = transformers.AutoModelForImageTextToText.from_pretrained
+
+    def talkative(*args, **kwargs):
+        print("a banner")
+        return load(*args, **kwargs)
+
+    monkeypatch.setattr(transformers.AutoModelForImageTextToText, "from_pretrained", talkative)
+    load_checkpoint(tiny())
+    printed = capsys.readouterr()
+    assert printed.out == "" and "a banner" in printed.err
+
+
+def test_mistral_common_does_not_take_the_tokenizers_place(copy, tiny):
+    package = pytest.importorskip("mistral_common")
+    folder = copy("mistral3")
+    shutil.copy(next(Path(package.__file__).parent.glob("data/tekken*.json")), folder / "tekken.json")
+    assert type(transformers.AutoTokenizer.from_pretrained(folder)).__name__ == "MistralCommonBackend"
+    assert answer(folder) == answer(tiny("mistral3"))

@@ -21,7 +21,7 @@ from sif.methods.sparse import search as sparse
 from sif.recipes.watermarks import DefaultRecipe, PaperRecipe
 from sif.store.sets import FingerprintSet
 
-pytestmark = pytest.mark.parametrize("family", FAMILIES + [each for each in MORE_FAMILIES if "llama" not in each])
+pytestmark = pytest.mark.parametrize("family", FAMILIES + MORE_FAMILIES)
 
 PROMPTS = ["Describe this image in detail.", "What is it?"]
 ANSWERS = [[200, 310, 420, 530, 640], [700, 800, 900]]

@@ -1,7 +1,8 @@
 """The many ways in which a model fails to load, each as one line."""
 
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -28,7 +29,8 @@ SERVE_IT = "serve it, and give sif the server's URL"
 def loading(name: str, remedy: str = "name a hub id or a model's folder") -> Iterator[None]:
     """For a block in which other libraries read a model's files. What they raise for a bad file has no one class."""
     try:
-        yield
+        with redirect_stdout(sys.stderr):  # some print as they load, and standard output is for results
+            yield
     except SifError:
         raise
     except Exception as error:

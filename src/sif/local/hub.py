@@ -1,7 +1,8 @@
 """From a model's name to its files. Nothing here needs torch or transformers."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from glob import escape
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 from huggingface_hub import snapshot_download, try_to_load_from_cache
 from huggingface_hub.errors import GatedRepoError, HFValidationError, LocalEntryNotFoundError, RevisionNotFoundError
+from huggingface_hub.utils.tqdm import are_progress_bars_disabled, disable_progress_bars, enable_progress_bars
 
 from sif.errors import InputError, first_line
 from sif.files import read_text
@@ -104,7 +106,8 @@ def locate(name: str, *, weights: bool = False) -> ModelFiles:
         raise InputError(f"{name} is a file: name the model's folder.")
     if name.startswith((".", "~")) or folder.is_absolute():
         raise InputError(f"{name} is not a folder: name a hub id or a model's folder.")
-    files = download(name, SMALL_FILES)
+    with _no_progress_bars():  # a name is looked up several times in one command
+        files = download(name, SMALL_FILES)
     if weights:
         _download_weights(files)
     return files
@@ -161,9 +164,22 @@ def _download_weights(files: ModelFiles) -> None:
     for formats in (MODEL_WEIGHTS, ADAPTER_WEIGHTS) if files.has(ADAPTER_CONFIG) else (MODEL_WEIGHTS,):
         for file in formats:
             wanted = _shards(files, file) or [file]
-            download(files.name, [escape(each) for each in wanted], files.revision)
+            if missing := [escape(each) for each in wanted if not files.has(each)]:
+                download(files.name, missing, files.revision)
             if all(map(files.has, wanted)):
                 break
+
+
+@contextmanager
+def _no_progress_bars() -> Iterator[None]:
+    if are_progress_bars_disabled():
+        yield
+        return
+    disable_progress_bars()
+    try:
+        yield
+    finally:
+        enable_progress_bars()
 
 
 def _shards(files: ModelFiles, file: str) -> list[str]:
