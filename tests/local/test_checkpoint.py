@@ -239,3 +239,17 @@ def test_mistral_common_does_not_take_the_tokenizers_place(copy, tiny):
     shutil.copy(next(Path(package.__file__).parent.glob("data/tekken*.json")), folder / "tekken.json")
     assert type(transformers.AutoTokenizer.from_pretrained(folder)).__name__ == "MistralCommonBackend"
     assert answer(folder) == answer(tiny("mistral3"))
+
+
+def test_a_folder_with_a_model_and_an_adapter_is_pointed_out(copy, tiny, tmp_path, caplog):
+    save_adapter(tiny(), folder := copy())
+    assert answer(folder) != answer(tiny()) and "If it is merged already" in caplog.text
+    with pytest.raises(InputError, match="both a model and an adapter"):
+        sif.modify(folder, "prune", tmp_path / "pruned")
+
+
+def test_weights_under_a_name_that_the_config_gives_load(copy, tiny):
+    folder = copy()
+    (folder / "model.safetensors").rename(folder / "own.safetensors")
+    edit_json(folder / "config.json", transformers_weights="own.safetensors")
+    assert answer(folder) == answer(tiny())

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+import torch
 from huggingface_hub import constants
 from huggingface_hub.errors import RevisionNotFoundError
 from huggingface_hub.utils import filter_repo_objects
@@ -86,6 +87,13 @@ def test_an_adapter_on_the_hub_finds_its_base_at_its_revision(hub, tiny, tmp_pat
     shutil.copytree(tmp_path / "adapter", hub("other/lora"))
     edit_json(hub("other/lora") / "adapter_config.json", base_model_name_or_path="org/base", revision="v1")
     assert identify("other/lora")[1] == identify(str(tmp_path / "adapter"))[1]
+
+
+def test_a_hub_adapter_beside_merged_weights_is_applied_once(hub, tiny):
+    adapted = save_adapter(tiny(), hub("other/tuned"))
+    merged = adapted.merge_and_unload()
+    merged.save_pretrained(hub("other/tuned"))
+    torch.testing.assert_close(load_checkpoint("other/tuned")[0].cpu().state_dict(), merged.state_dict())
 
 
 def test_a_gguf_is_no_source_and_the_remedy_is_named(hub, tiny, tmp_path):

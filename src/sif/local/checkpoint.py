@@ -1,6 +1,7 @@
 """Loading and saving a checkpoint, and telling it from others."""
 
 import hashlib
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +20,10 @@ from sif.files import whole_folder
 from sif.local.attention import use_blocked_attention
 from sif.local.devices import place, report_placement, require_room
 from sif.local.failures import check_quantisation, check_weight_files, loading, no_weights
-from sif.local.hub import CONFIG, ModelFiles, base_of, locate
+from sif.local.hub import ADAPTER_CONFIG, CONFIG, ModelFiles, base_of, locate
 from sif.local.processors import load_processor
+
+log = logging.getLogger(__name__)
 
 GET_IT_AGAIN = "its files may be damaged, so download or save it again"
 
@@ -43,6 +46,8 @@ def load_checkpoint(name: str, **options: Any) -> tuple[Any, Any]:
         from sif.local.adapters import with_adapter  # peft is slow to import
 
         model = with_adapter(model, files)
+    elif files.has(ADAPTER_CONFIG):
+        log.warning("%s also holds an adapter, which is applied. If it is merged already, move its files away.", name)
     report_placement(name, model)
     return prepared(model), processor
 
@@ -110,8 +115,9 @@ def identify(name: str) -> tuple[str | None, str]:
     """
     files, base = fetch(name)
     digests = _weight_digests(files.folder)
-    if not (files.revision and files.has(CONFIG)):  # stored sets know a hub model with a config by its own files alone
-        digests |= _weight_digests(base.folder) if base != files else set()
+    stands_alone = files.revision and files.has(CONFIG)  # stored sets know such a hub adapter by its own files
+    if base != files and not stands_alone:
+        digests |= _weight_digests(base.folder)
     return files.revision, sha256("".join(sorted(digests)).encode())
 
 

@@ -18,6 +18,7 @@ PRECISION = "SIF_PRECISION"
 PRECISIONS = {"bfloat16": torch.bfloat16, "float16": torch.float16, "float32": torch.float32}
 NARROW_HIDDEN_SIZE = 256  # a narrower model gains no speed from half precision
 SLOW_ON_CPU = 2e9  # parameters
+WEIGHTS_SHARE = 0.8  # of the free memory, that float32 weights may take
 STEP_TOKENS = 2048  # that one trigger's gradient step keeps activations for
 
 
@@ -54,10 +55,9 @@ def place(text_config: Any, parameters: int) -> Placement:
     dtype = best_precision(device, text_config.hidden_size)
     shardable = device == torch.device("cuda") and torch.cuda.device_count() > 1
     devices = [torch.device("cuda", gpu) for gpu in range(torch.cuda.device_count())] if shardable else [device]
-    values = parameters + _activations(text_config)
-    if not _choice(PRECISION) and values * dtype.itemsize > sum(map(free_memory, devices)):
+    if not _choice(PRECISION) and parameters * dtype.itemsize > WEIGHTS_SHARE * sum(map(free_memory, devices)):
         dtype = torch.bfloat16  # without the hardware for it this is slow, but it fits, and cannot overflow
-    crowded = values * dtype.itemsize > free_memory(device)
+    crowded = (parameters + _activations(text_config)) * dtype.itemsize > free_memory(device)
     return Placement(dtype, "balanced" if shardable and crowded else device)
 
 

@@ -65,7 +65,7 @@ class ModelFiles:
     @property
     def weights(self) -> list[Path]:
         """The files of the whole model's weights, an adapter's aside."""
-        for file in MODEL_WEIGHTS:
+        for file in _model_weights(self):
             if self.has(file):
                 return [self.folder / file]
             if shards := _shards(self, file):
@@ -84,8 +84,11 @@ class ModelFiles:
 
     @property
     def adapter_base(self) -> str | None:
-        """The name of the model that this adapter is loaded on. None for a whole model."""
-        if not self.has(ADAPTER_CONFIG) or self.weights:
+        """The name of the model that this adapter is loaded on. None for a whole model.
+
+        As in transformers, an adapter beside a whole model goes on that model in a folder, but on its base on the hub.
+        """
+        if not self.has(ADAPTER_CONFIG) or (self.weights and not self.revision):
             return None
         settings = self.read_json(ADAPTER_CONFIG)
         base = settings.get("base_model_name_or_path")
@@ -161,13 +164,18 @@ def _snapshot(repository: str, revision: str | None, prefix: str, patterns: Sequ
 
 
 def _download_weights(files: ModelFiles) -> None:
-    for formats in (MODEL_WEIGHTS, ADAPTER_WEIGHTS) if files.has(ADAPTER_CONFIG) else (MODEL_WEIGHTS,):
-        for file in formats:
-            wanted = _shards(files, file) or [file]
-            if missing := [escape(each) for each in wanted if not files.has(each)]:
-                download(files.name, missing, files.revision)
-            if all(map(files.has, wanted)):
-                break
+    for file in ADAPTER_WEIGHTS if files.has(ADAPTER_CONFIG) else _model_weights(files):
+        wanted = _shards(files, file) or [file]
+        if missing := [escape(each) for each in wanted if not files.has(each)]:
+            download(files.name, missing, files.revision)
+        if all(map(files.has, wanted)):
+            return
+
+
+def _model_weights(files: ModelFiles) -> Sequence[str]:
+    """The files to look for. A configuration may name its own."""
+    named = files.read_json(CONFIG).get("transformers_weights")
+    return [str(named).removesuffix(".index.json")] if named else MODEL_WEIGHTS
 
 
 @contextmanager
@@ -183,5 +191,5 @@ def _no_progress_bars() -> Iterator[None]:
 
 
 def _shards(files: ModelFiles, file: str) -> list[str]:
-    index = files.read_json(f"{file}.index.json")
-    return sorted(set(index.get("weight_map", {}).values()))
+    shard_of = files.read_json(f"{file}.index.json").get("weight_map")
+    return sorted(set(map(str, shard_of.values()))) if isinstance(shard_of, dict) else []

@@ -15,7 +15,7 @@ from sif.errors import InputError, SifError
 from sif.files import whole_folder
 from sif.local.checkpoint import is_quantised, load_checkpoint, read_config, skeleton, write_checkpoint
 from sif.local.devices import is_offloaded
-from sif.local.hub import locate
+from sif.local.hub import ADAPTER_CONFIG, locate
 from sif.local.modules import expert_weights
 from sif.local.seeding import seeded
 
@@ -48,6 +48,9 @@ def load_to_change(name: str, **options: Any) -> tuple[Any, Any]:
     """A model in its stored precision, with every weight at hand, and its processor."""
     if is_quantised(read_config(name)):
         raise InputError(f"{name} is quantised: start from the full-precision checkpoint, and quantise last.")
+    files = locate(name)
+    if files.has(ADAPTER_CONFIG) and files.adapter_base is None:  # transformers would save the adapter alone
+        raise InputError(f"{name} holds both a model and an adapter: move the adapter's files to another folder.")
     model, processor = load_checkpoint(name, dtype="auto", **options)
     if is_offloaded(model):
         raise SifError(f"{name} does not fit on the GPUs, and cannot be changed there: set SIF_DEVICE=cpu.")
