@@ -75,7 +75,7 @@ def audit_run(run: Run, published: str | None = None, roots: Sequence[Certificat
         notes.insert(0, " ".join([f"Under today's rule the verdict is {today.verdict!r}.", *today.reasons]))
     history = run.closing.history
     return Audit(
-        **dict(verdict) | {"run": str(run.folder)},
+        **dict(verdict.model_copy(update={"run": str(run.folder)})),
         suspect=run.transcript.header.who.label,
         run_digest=run.run_digest,
         seal=check,

@@ -88,7 +88,7 @@ class Scanner:
         with ThreadPool(SERVERS_AT_ONCE) as pool:
             try:
                 finished_servers = pool.imap_unordered(test, servers)
-                finished_models = (test(suspect) for suspect in suspects if not is_url(suspect.name))
+                finished_models = map(test, (suspect for suspect in suspects if not is_url(suspect.name)))
                 progress("Scanning", 0, len(suspects))
                 for _ in chain(finished_models, finished_servers):
                     progress("Scanning", len(results), len(suspects))

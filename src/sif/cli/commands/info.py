@@ -52,7 +52,8 @@ def _show_hits(overview: "Overview") -> None:
 
 
 def _show_exposure(overview: "Overview") -> None:
-    rows = [(each.date.date(), each.suspect, each.triggers, each.verdict or "-") for each in overview.tests]
+    rows: list[tuple[object, ...]] = []
+    rows += [(each.date.date(), each.suspect, each.triggers, each.verdict or "-") for each in overview.tests]
     rows += [(each.date.date(), each.suspect, each.triggers, "a control") for each in overview.hosts]
     if rows:
         line()
