@@ -115,9 +115,11 @@ def _checkpoint(name: str, options: SuspectOptions) -> Iterator[Suspect]:
     if options.access not in (None, Access()):
         raise InputError(FOR_SERVERS)
     require_extra("local", "A local model")
+    from sif.local.batches import release_memory
     from sif.local.responder import BATCH, LocalResponder
     from sif.local.vlm import VLM
 
+    release_memory()  # of the model before, in a scan
     vlm = VLM.load(name, options.processor)
     yield Suspect(vlm.identity(name), LocalResponder(vlm, options.batch or BATCH))
 
