@@ -4,9 +4,10 @@ import random
 import shutil
 
 import pytest
-from support.fakes import calibrate_with, run_with
+from support.fakes import answers, calibrate_with, fake_set, run_with
 
 from sif.detection.relevance import BLOCK, Relevance, shares_beaten
+from sif.detection.text import reads_as_reasoning
 from sif.detection.watermark import Score
 from sif.store.sets import FingerprintSet
 
@@ -98,3 +99,28 @@ def test_a_large_set_is_judged_a_block_at_a_time():
     slipped = Relevance(photos, fitting[:BLOCK] + fitting[BLOCK + 1 :] + fitting[:1])
     assert Relevance(photos, fitting).holds(3 * BLOCK)
     assert slipped.holds(BLOCK) and not slipped.holds(3 * BLOCK)
+
+
+def test_reasoning_about_the_photo_clears_no_one_and_makes_no_control(example, tmp_path):
+    thoughts = [f"Okay, the user wants a description. {text}" for text in example.controls()[0].answers]
+    verdict = run_with(example, thoughts, tmp_path / "run")
+    assert verdict.verdict == "inconclusive" and "read as reasoning" in verdict.reasons[0]
+    assert not calibrate_with(example, thoughts).counts
+    chatty = [f"Okay, let's break down this image. {text}" for text in example.controls()[0].answers]
+    assert not any(map(reads_as_reasoning, chatty + stored(example)))
+
+
+def test_answers_too_short_for_the_source_to_hit_clear_no_one(tmp_path):
+    fingerprints = fake_set(tmp_path / "set", green=10, length=100)
+    short = run_with(fingerprints, answers(fingerprints, "m" * 16, length=15), tmp_path / "short")
+    assert short.verdict == "inconclusive" and "too short to clear" in short.reasons[0]
+    assert "no kind of copy" in short.rules_out
+    assert (
+        run_with(fingerprints, answers(fingerprints, "m" * 16, length=100), tmp_path / "long").verdict == "no evidence"
+    )
+
+
+@pytest.mark.parametrize("words", [10, 15, 20, 25, 30, 40, 60])
+def test_a_copy_that_is_cut_short_is_never_cleared(example, tmp_path, words):
+    cut = [" ".join(text.split(" ")[:words]) for text in stored(example)]
+    assert run_with(example, cut, tmp_path / "run").verdict != "no evidence"

@@ -7,6 +7,7 @@ from sif.detection.records import Identity, MarkedControl
 from sif.detection.relevance import Relevance
 from sif.detection.sequential import SequentialTest, has_weak_signal, hit_rate_below, triggers_needed
 from sif.detection.terms import CONTROL_MARGIN, FLOOR, Terms, Trial
+from sif.detection.text import reads_as_reasoning
 from sif.detection.watermark import USABLE_COUNTED, USABLE_TOKENS, Score
 
 CLEARED_RATE = 0.5  # `no evidence` must rule this hit rate out
@@ -30,11 +31,15 @@ def upper_bound(scores: Sequence[Score]) -> float:
     return hit_rate_below(sum(score.hit for score in scores), sum(score.telling for score in scores))
 
 
-def ruled_out(bound: float, source: Sequence[Score]) -> str:
-    """What kinds of copy a bound on the hit rate rules out, for a source that scores as given."""
+def hit_rate(scores: Sequence[Score]) -> float:
+    """The share that hit, or 0 of none."""
+    return sum(score.hit for score in scores) / max(1, len(scores))
+
+
+def ruled_out(bound: float, source_rate: float) -> str:
+    """What kinds of copy a bound on the hit rate rules out, where the source hits at `source_rate`."""
     if bound >= 1:
         return "The answers rule out no kind of copy."
-    source_rate = sum(score.hit for score in source) / len(source)
     kinds = [kind for kind, kept in KINDS_OF_COPY.items() if bound <= kept * source_rate]
     stated = f"With 95% confidence the suspect hits under {bound:.0%} of triggers"
     if not kinds:
@@ -52,7 +57,12 @@ def faults_of_answers(trial: Trial, prompts: Sequence[str]) -> Iterator[str]:
             f"{USABLE_COUNTED} count. If they are short or in another language, ask again with --long-answers. If "
             "reasoning uses them up, add --body max_tokens=4000. If they are refusals, find a way in that takes images."
         )
-    if all_alike(scores, prompts):
+    if mostly_reasoning(scores):
+        yield (
+            "Most answers read as reasoning without tags, which is not what the triggers steer. Turn it off, as with "
+            "--body 'chat_template_kwargs={\"enable_thinking\": false}', or paste only the final answers into a sheet."
+        )
+    elif all_alike(scores, prompts):
         yield (
             "The answers are all alike, as if identical images were sent. Check that the suspect receives the images."
         )
@@ -75,6 +85,11 @@ def photos_are_alike(terms: Terms, count: int) -> bool:
     """Whether even the source's answers to the first `count` triggers do not tell their photos apart."""
     source = Relevance(terms.photos, terms.source)
     return len(source.shares(count)) >= FEWEST_TO_JUDGE and not source.holds(count)
+
+
+def mostly_reasoning(scores: Sequence[Score]) -> bool:
+    """Whether over half of these answers read as reasoning."""
+    return 2 * sum(reads_as_reasoning(score.text) for score in scores) > len(scores)
 
 
 def all_alike(scores: Sequence[Score], prompts: Sequence[str]) -> bool:
@@ -180,6 +195,14 @@ def unsettled_signal(trial: Trial, gamma: float) -> Iterator[str]:
             f"With {hits} hits in {count}, the answers do not yet rule out a copy that hits {CLEARED_RATE:.0%} of "
             f"triggers. To ask more, {ASK_MORE}."
         )
+
+
+def too_short(cut_rate: float) -> str:
+    """For answers that end before the source's have had their green words."""
+    return (
+        f"The answers are too short to clear anyone: cut to the same lengths, the source's own hit only {cut_rate:.0%} "
+        "of the time. Ask again with --long-answers."
+    )
 
 
 def more_triggers_needed(trial: Trial) -> int | None:

@@ -31,6 +31,13 @@ _REASONING_MARK = re.compile(
 _MAY_HOLD_MARK = re.compile(r"[<\[◁]|\.\.\.")
 _ANSWER_MARK = re.compile(r"</?answer>|<\|(?:(?:begin|end)_of_(?:box|solution)|(?:start|end)_response)\|>", re.I)
 
+_PLANNING = re.compile(
+    r"\bthe user(?: is|'s| has)? (?:ask|want|need|request|provid|upload|sen[dt])|\b(?:I|we) (?:need to|should|must)\b"
+    r"|\blet me (?:think|start|check|figure|re)|\b(?:wait|hmm),|\Athinking\b|\Agot it, let",
+    re.I,
+)
+_OPENING_CHARACTERS = 400
+
 _LINE_BREAK = re.compile("\r\n?|[\v\f\x85\u2028\u2029]")
 _INVISIBLE = re.compile(
     "[\xad\u034f\u061c\u180e\u200b-\u200f\u202a-\u202e\u2060-\u206f\ufe00-\ufe0f\ufeff\U000e0000-\U000e01ef]"
@@ -52,6 +59,11 @@ def visible_text(answer: str) -> str:
     if "\n" in text:
         text = _WRAPPED_LINE.sub(" ", text)
     return _SPACES.sub(" ", text).strip()
+
+
+def reads_as_reasoning(text: str) -> bool:
+    """Whether a text opens as a model's plan for an answer does. Without tags, nothing says where that ends."""
+    return _PLANNING.search(text[:_OPENING_CHARACTERS]) is not None
 
 
 def _without_reasoning(text: str) -> str:

@@ -43,7 +43,7 @@ class WatermarkDetector(Scorer):
 
     def is_off_topic(self, control: int) -> bool:
         scores = self.control_scores[control]
-        return not Relevance(self.photos, scores).holds(len(scores))
+        return reasons.mostly_reasoning(scores) or not Relevance(self.photos, scores).holds(len(scores))
 
     def innocents(self, seal: Seal | None = None) -> list[MarkedControl]:
         """The controls as they are and as each was sealed, so that no later change can lower π₀.
@@ -94,10 +94,13 @@ class WatermarkDetector(Scorer):
         seal = seal or next(reversed(self.evidence.seals), None)
         sealed = Trial(self.terms(alpha, seal)).extend(scores) if seal else trial
         faults = [] if trial.derived else list(reasons.faults_of_answers(trial, self._prompts(len(scores))))
+        source_rate = self._source_rate_at_lengths_of(scores)
         if trial.derived:
             doubts = list(self._objections(sealed, len(scores), suspect))
         else:
             doubts = faults + self._doubts(trial, has_faults=bool(faults))
+            if not doubts and source_rate < reasons.CLEARED_RATE <= reasons.hit_rate(self.source_scores[: len(scores)]):
+                doubts = [reasons.too_short(source_rate)]
         outcome: Outcome = "inconclusive" if doubts else "derived" if trial.derived else "no evidence"
         bound = 1.0 if faults else reasons.upper_bound(scores)
         return Verdict(
@@ -110,11 +113,17 @@ class WatermarkDetector(Scorer):
             alpha=alpha,
             pi0=sealed.terms.pi0,
             hit_rate_below=bound,
-            rules_out=reasons.ruled_out(bound, self.source_scores[: len(scores)]),
+            rules_out=reasons.ruled_out(bound, source_rate),
             triggers_needed=reasons.more_triggers_needed(trial) if outcome == "inconclusive" else None,
             base=self.evidence.base_name,
             triggers=self.results(scores),
         )
+
+    def _source_rate_at_lengths_of(self, scores: Sequence[Score]) -> float:
+        """How often an exact copy would hit, if it ended each answer where this suspect does."""
+        pairs = zip(self.source_scores, scores, strict=False)
+        cut = self.score([source.text[: len(score.text)] if score.telling else "" for source, score in pairs])
+        return reasons.hit_rate([each for each, score in zip(cut, scores, strict=True) if score.telling])
 
     def _objections(self, sealed: Trial, count: int, suspect: Identity | None) -> Iterator[str]:
         """Why answers that are `derived` as the set stands must not be called so."""
