@@ -184,3 +184,11 @@ def test_an_authority_that_gives_no_timestamp_is_named(fingerprints, cli):
     with serving(None, lambda _: Raw(body=b"hello")) as server:
         assert cli("seal", fingerprints.folder, "--tsa", server.url).refused("no timestamp")
     assert not fingerprints.seals()
+
+
+def test_a_run_cannot_claim_an_older_rule_than_its_seal(fingerprints, tmp_path):
+    sif.seal(fingerprints.folder)
+    run_with(fingerprints, "H" * 9, tmp_path / "run")
+    closing = tmp_path / "run" / "verdict.json"
+    Closing.load(closing).model_copy(update={"rule": 1}).save(closing)
+    assert "older rule" in sif.audit(tmp_path / "run").problems[0]

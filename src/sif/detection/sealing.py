@@ -67,9 +67,11 @@ def _commitments(control: MarkedControl) -> list[str]:
 def breaches(detector: WatermarkDetector, seal: Seal, version: int) -> Iterator[str]:
     """Each way in which evidence that this version of the rule scored differs from the seal. Additions are none."""
     evidence = detector.evidence
-    sealed_version = seal.constants.get("version", 1)
+    sealed_version = RULE_VERSION if "version" in seal.constants else 1
     if (evidence.source, evidence.rule, rule_constants(sealed_version)) != (seal.source, seal.rule, seal.constants):
         yield "The source, the tokenizer or the rule's settings are not the sealed ones."
+    if version < sealed_version:
+        yield "The run was decided by an older rule than the sealed one."
     if (evidence.base, evidence.against) != (seal.base, seal.against):
         yield "The source's base, or the models that making steered against, are not the sealed ones."
     for trigger, commitment in zip(evidence.triggers, seal.triggers, strict=False):
