@@ -119,7 +119,8 @@ def test_a_failure_names_its_cause(model, spoil, words):
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_the_server_ends_with_the_process_that_started_it(model, stop):
     script = (
-        "import sys; from sif.responders.llama_cpp import served\n"
+        "import signal, sys; from sif.responders.llama_cpp import served\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"  # a shell's background job ignores it
         "with served(sys.argv[1]): print('torch' in sys.modules, flush=True); input()"
     )
     with subprocess.Popen(
