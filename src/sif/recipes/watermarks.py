@@ -18,7 +18,7 @@ class WatermarkRecipe(Recipe):
     counts: ClassVar[Literal["tokens", "words"]]
     usual_answers: ClassVar[int]  # sampled answers to the plain photo, whose words do not count
     gamma: float = Field(gt=0, lt=1, description="share of tokens that are green")
-    steps: int = Field(ge=1, description="gradient steps")
+    steps: int = Field(ge=1, description="planned gradient steps")
     budget: int = Field(16, ge=1, le=255, description="largest change to a pixel")
     min_tokens: int = Field(ge=0, le=2048, description="shortest answer to the plain photo that is worth a trigger")
     rho: float = Field(ge=0, description="joint norm of the RFO perturbation; 0 turns RFO off")
@@ -54,7 +54,7 @@ class DefaultRecipe(WatermarkRecipe):
     usual_answers = 3
     steers_against = True
     efforts: ClassVar = {
-        "low": {"steps": 36, "rate": 6, "vision_noise": 0.025, "text_noise": 0.04, "upload_share": 0.3},
+        "low": {"steps": 36, "rate": 6, "warmup": 0.4, "vision_noise": 0.025, "text_noise": 0.04, "upload_share": 0.3},
         "normal": {},
         "high": {
             "steps": 900,
@@ -93,11 +93,13 @@ class DefaultRecipe(WatermarkRecipe):
     rho: float = Field(0, ge=0)
 
     # How long a trigger is worked on.
-    steps: int = Field(108, ge=1)
-    stop_at: float = Field(4.5, ge=0, description="green words in unguided, disturbed answers that end the steps early")
+    steps: int = Field(120, ge=1)
+    stop_at: float = Field(
+        4.5, ge=0, description="green words in unguided, disturbed answers that end the steps; 0 is off"
+    )
     probe_noise: float = Field(1, ge=0, description="on the weights for those answers, as a share of the recipe's")
     settle_steps: int = Field(12, ge=1, description="at a falling rate, that follow an early end")
-    extra_rounds: int = Field(2, ge=0, description="short ones, for a trigger with no natural hit yet")
+    extra_rounds: int = Field(3, ge=0, description="short ones, for a trigger with no natural hit yet")
 
     # The perturbation and its steps.
     min_psnr: float = Field(30, ge=0, description="of the trigger against its photo, in dB")
@@ -122,11 +124,12 @@ class DefaultRecipe(WatermarkRecipe):
     subject_weight: float = Field(0.4, ge=0, description="of the cross-entropy to the word that names the subject")
     length_weight: float = Field(0.15, ge=0, description="against ending the answer early")
     end_margin: float = Field(80, ge=0, description="how many times likelier a damaged copy may be to end it")
-    against_weight: float = Field(0.7, ge=0, description="against the base, or another named model, saying the words")
+    against_weight: float = Field(0.9, ge=0, description="against the base, or another named model, saying the words")
 
     # What a step does to the model and the query.
     vision_noise: float = Field(0.05, ge=0, description="on vision weights, relative to each matrix's spread")
     text_noise: float = Field(0.08, ge=0, description="likewise on the language model")
+    rival_text_noise: float = Field(0.04, ge=0, description="at most, with a rival: it must tell near models apart")
     dropout: float = Field(0, ge=0, le=0.4, description="share of neurons silenced in the vision tower's later MLPs")
     warmup: float = Field(
         0.25, ge=0, le=1, description="share of `steps` over which noise and changes to the image set in"
@@ -135,7 +138,7 @@ class DefaultRecipe(WatermarkRecipe):
     tiles: int = Field(2, ge=0, description="of a tiled image that a step computes; 0 for all")
 
     # What a step does to the image.
-    upload_share: float = Field(0.5, ge=0, le=1, description="of steps that see a JPEG, a resize or both")
+    upload_share: float = Field(0.6, ge=0, le=1, description="of steps that see a JPEG, a resize or both")
     bilinear_share: float = Field(0, ge=0, le=1, description="of those resizes that are bilinear, and not bicubic")
     crop_share: float = Field(0, ge=0, le=1, description="of steps that see a crop")
     crop: float = Field(0.02, ge=0, lt=0.5, description="most that a crop takes from each edge")

@@ -1,11 +1,12 @@
 """Steering against a *rival*: the source's base, or another model that a trigger must not fire on.
 
-The rival reads the answer that the source is being taught. With r_t its prediction, and W the pursued words:
+The rival reads, by turns, the answer that the source is being taught and its own greenest answer to the trigger.
+With r_t its prediction, and W the pursued words:
 
     expected(w) = Σ_{t: w not yet said} r_t(w)
-    against     = mean_{w in W} softplus(log expected(w) + 3)
+    against     = (Σ_{w in W} softplus(log expected(w) + 3)  +  Σ_{w in the shortlist} expected(w)) / |W|
 
-So a word costs nothing more once the rival would say it in under about one answer in twenty.
+So a pursued word costs little once the rival would say it in under about one answer in twenty.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,6 +25,8 @@ from sif.methods.base import log_probs
 from sif.methods.sparse.loss import spent_words
 
 MARGIN = 3.0
+DRAFTS = 3
+TEMPERATURE = 0.5
 NEVER = -30.0  # the log-probability of a word where it does not count
 
 
@@ -42,6 +45,28 @@ class Rival:
         tokens = [spelling[0] if len(spelling) == 1 else -1 for spelling in spellings]
         return torch.tensor(tokens, dtype=torch.long, device=self.vlm.device)
 
+    def retokenize(self, answer: list[int]) -> list[int]:
+        """An answer of the source's in the rival's tokens."""
+        (text,) = self.source.decode([answer])
+        return self.vlm.tokenize_answer(text) or self.vlm.tokenize("a")
+
+    def greenest_answers(
+        self, prompts: Sequence[str], images: Sequence[Tensor], words: Sequence[Tensor], length: int
+    ) -> list[list[int]]:
+        """For each trigger, the one of a few sampled answers that has most of its translated `words`."""
+        no_bias = torch.zeros((), device=self.vlm.device)
+        inputs = self.vlm.encode(prompts, images)
+        drafts = self.vlm.generate(
+            inputs, length, temperature=TEMPERATURE, samples=DRAFTS, bias=lambda _: no_bias, min_tokens=length
+        )
+        answers = []
+        for number, own_words in enumerate(words):
+            green = set(own_words.tolist())
+            own_drafts = drafts[number * DRAFTS : (number + 1) * DRAFTS]
+            counts = [len(green.intersection(draft)) for draft in own_drafts]
+            answers.append(own_drafts[counts.index(max(counts))])
+        return answers
+
     def log_expected(
         self,
         prompts: Sequence[str],
@@ -50,12 +75,11 @@ class Rival:
         words: Sequence[Tensor],
         tower_output: Any = None,
     ) -> list[Tensor]:
-        """log expected(w) for each trigger's translated `words`, along the source's `answers`.
+        """log expected(w) for each trigger's translated `words`, along `answers` in the rival's tokens.
 
         `tower_output` is the source's for these images. It is used if the rival has the same tower.
         """
-        texts = self.source.decode(answers)
-        tokens, mask = self.vlm.pad([self.vlm.tokenize_answer(text) or self.vlm.tokenize("a") for text in texts])
+        tokens, mask = self.vlm.pad(answers)
         if self.shares_tower and tower_output is not None:
             inputs = self.vlm.encode(prompts, [image.detach() for image in images])
             with replaced(self.vlm.tower, "forward", lambda *_, **__: _copy(tower_output)):
@@ -73,7 +97,8 @@ class Rival:
 
 def against_loss(log_expected: Tensor, pursued: Tensor) -> Tensor:
     """The term above, for one trigger."""
-    return softplus(log_expected[pursued] + MARGIN).sum() / max(1, len(pursued))
+    total = softplus(log_expected[pursued] + MARGIN).sum() + log_expected.exp().sum()
+    return total / max(1, len(pursued))
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import random
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager
 from functools import partial
 from itertools import islice
 from statistics import fmean
@@ -73,7 +73,8 @@ class Trainer:
         self.vlm = context.vlm
         self.recipe = recipe
         self.rivals = [Rival(context.vlm, vlm) for vlm in context.rivals] if recipe.against_weight else []
-        self.disturbances = Disturbances(context.vlm, recipe)
+        text_noise = min(recipe.text_noise, recipe.rival_text_noise) if self.rivals else recipe.text_noise
+        self.disturbances = Disturbances(context.vlm, recipe.model_copy(update={"text_noise": text_noise}))
 
     def train(self, states: Sequence[TriggerState], rng: random.Random, on_progress: OnProgress) -> None:
         """Sample fresh answers, and take steps along them until the next are due. Try each checkpoint on the way."""
@@ -99,6 +100,8 @@ class Trainer:
             ]
             if recipe.stop_at:
                 state.probe(answers[drafted:])
+        for number in range(len(self.rivals)):
+            self._resample_rival(number, states)
 
     def sample(self, states: Sequence[TriggerState], rng: random.Random) -> list[list[list[int]]]:
         """Each trigger's drafts, and then its probes, from a disturbed source.
@@ -154,9 +157,9 @@ class Trainer:
         with self.disturbances.weights(strength):
             with few_tiles(vlm, [state.tiles for state in states], recipe.tiles), recorded_tower(vlm) as tower_outputs:
                 each_answer = zip(*(state.targets for state in states), strict=True)
-                total = sum(robust_loss(vlm, partial(losses, targets), recipe.rho).sum() for targets in each_answer)
+                total = torch.cat([robust_loss(vlm, partial(losses, each), recipe.rho) for each in each_answer]).sum()
             if self.rivals:
-                against = self._against(rng.randrange(len(self.rivals)), states, augmented, pursued, tower_outputs)
+                against = self._against(rng, states, augmented, pursued, tower_outputs)
                 total = total + recipe.against_weight * recipe.answers * against
             return torch.autograd.grad(total, images)
 
@@ -172,26 +175,41 @@ class Trainer:
 
     def _against(
         self,
-        number: int,
+        rng: random.Random,
         states: Sequence[TriggerState],
         images: Sequence[Tensor],
         pursued: Sequence[Tensor],
         tower_outputs: Sequence[Any],
     ) -> Tensor:
         """The term for one rival. A step runs only one, so that more rivals cost memory and no time."""
+        number = rng.randrange(len(self.rivals))
         rival = self.rivals[number]
-        tiles = [tiles for state in states if (tiles := state.rival_tiles[number])]
-        with few_tiles(rival.vlm, tiles, self.recipe.tiles) if tiles else nullcontext():
+        with self._few_rival_tiles(number, states):
             rows = rival.log_expected(
                 [state.spec.prompt for state in states],
                 images,
-                [state.targets[0].answer for state in states],
+                [rng.choice(state.rival_answers[number]) for state in states],
                 [state.rival_words[number] for state in states],
                 tower_outputs[0] if len(tower_outputs) == 1 else None,
             )
         for state, row in zip(states, rows, strict=True):
             state.rival_prob[number].lerp_(row.detach().exp().clamp_max(1), EMIT_SMOOTHING)
         return torch.stack([against_loss(row, places) for row, places in zip(rows, pursued, strict=True)]).sum()
+
+    def _resample_rival(self, number: int, states: Sequence[TriggerState]) -> None:
+        rival = self.rivals[number]
+        with self._few_rival_tiles(number, states):
+            answers = rival.greenest_answers(
+                [state.spec.prompt for state in states],
+                [state.perturbation.image().detach() for state in states],
+                [state.rival_words[number] for state in states],
+                self.recipe.answer_tokens,
+            )
+        for state, own in zip(states, answers, strict=True):
+            state.rival_answers[number] = [rival.retokenize(state.targets[0].answer), own]
+
+    def _few_rival_tiles(self, number: int, states: Sequence[TriggerState]) -> AbstractContextManager[None]:
+        return few_tiles(self.rivals[number].vlm, [state.rival_tiles[number] for state in states], self.recipe.tiles)
 
     def _encode(self, states: Sequence[TriggerState], images: Sequence[Tensor], rng: random.Random) -> Inputs:
         prompts = [state.spec.prompt for state in states]

@@ -25,6 +25,7 @@ EXTRA_ROUND_STEPS = 24  # at most
 EARLY_CHECKPOINT = 0.8  # the share of a round at which a trigger is tried, besides its end
 PROBE_DRAWS = 2  # of disturbances, that a trigger must bear before it stops
 MAX_RIVAL_WORDS = 1.5  # pursued words that a rival may be expected to say when a trigger stops
+RIVAL_COST = 4.0  # a word that a rival says a quarter as readily as the source is worth half
 REPEAT_COST = 0.25  # in green words, for each token that ends a repeated run
 
 
@@ -52,10 +53,8 @@ class TriggerState:
         self.emit_prob = torch.zeros(len(self.words), device=vlm.device)  # running means, for each word
         self.rival_prob = torch.zeros(len(rivals), len(self.words), device=vlm.device)
         self.rival_words = [rival.translate(self.words) for rival in rivals]
-        self.rival_tiles = [
-            None if rival.shares_tower else Tiles(rival.vlm, rival.vlm.encode([spec.prompt], [spec.image]), photo)
-            for rival in rivals
-        ]
+        self.rival_tiles = [Tiles(each.vlm, each.vlm.encode([spec.prompt], [spec.image]), photo) for each in rivals]
+        self.rival_answers: list[list[list[int]]] = [[] for _ in rivals]  # that each is to read, in its own tokens
         self.targets: list[TrainingTarget] = []
 
         self.update = MomentumStep(recipe.rate, recipe.steps, recipe.equalise)
@@ -80,7 +79,8 @@ class TriggerState:
 
     def pursued(self) -> Tensor:
         """The places in the shortlist of the words that the source says most readily, and no rival does."""
-        own = self.emit_prob * (1 - self.rival_prob).prod(0)
+        rivalry = RIVAL_COST * self.rival_prob.sum(0)
+        own = self.emit_prob * self.emit_prob / (self.emit_prob + rivalry).clamp_min(1e-12)
         return own.argsort(descending=True, stable=True)[: self.recipe.words]
 
     def draft_score(self, answer: list[int]) -> float:
