@@ -27,9 +27,9 @@ class Ordinary(Baseline):
 
     name = "ordinary"
     max_tokens = 100
-    steps: int = Field(1000, ge=1)
+    steps: int = Field(1000, ge=1, description="gradient steps")
     budget: int = Field(16, ge=1, le=255, description="largest change to a pixel, in grey levels")
-    step_size: float = Field(1, gt=0)
+    step_size: float = Field(1, gt=0, description="size of a sign step")
     pairs: list[Pair] = Field(default_factory=lambda: read_pairs(DATA / "image_pairs.csv"), min_length=1)
 
 
@@ -39,7 +39,7 @@ class DiverseInputs(Ordinary):
     name = "dim"
     chance: float = Field(0.5, ge=0, le=1, description="that a step sees the image rescaled and shifted")
     margin: int = Field(30, ge=0, description="pixels that the canvas adds to each side's length")
-    momentum: float = Field(1, ge=0)
+    momentum: float = Field(1, ge=0, description="share of the summed gradients that a step keeps")
 
 
 class CroPA(Ordinary):
@@ -47,9 +47,9 @@ class CroPA(Ordinary):
 
     name = "cropa"
     shift_step: float = Field(0.01, ge=0, description="sign step on the question's embeddings")
-    shift_range: tuple[float, float] = (-0.23, 0.27)
-    shift_every: int = Field(30, ge=1)
-    shift_until: int = Field(300, ge=0)
+    shift_range: tuple[float, float] = Field((-0.23, 0.27), description="that the embeddings' shift stays within")
+    shift_every: int = Field(30, ge=1, description="steps between its moves")
+    shift_until: int = Field(300, ge=0, description="the last step at which it moves")
     questions: list[str] = Field([], description="more questions to take turns with the pair's")
 
 
@@ -64,7 +64,7 @@ class PLA(Ordinary):
     """Parameter learning attack: the weights climb the loss that the image descends."""
 
     name = "pla"
-    weight_rate: float = Field(1e-4, ge=0)
+    weight_rate: float = Field(1e-4, ge=0, description="at which the weights climb")
     weight_clip: float = Field(5e-3, gt=0, description="on each entry of a weight's gradient")
     cumulative: bool = Field(True, description="false undoes the weights' move after each step")
 
@@ -75,7 +75,7 @@ class ProFLingo(Baseline):
     name = "proflingo"
     max_tokens = 64
     steps: int = Field(64, ge=1, description="epochs")
-    prefix_tokens: int = Field(32, ge=1, le=512)
+    prefix_tokens: int = Field(32, ge=1, le=512, description="length of the prefix")
     top_k: int = Field(128, ge=1, description="tokens that the gradient proposes for each place")
     candidates: int = Field(16, ge=1, description="of those that are tried")
     pairs: list[Pair] = Field(default_factory=lambda: read_pairs(DATA / "text_pairs.csv"), min_length=1)
@@ -92,10 +92,10 @@ class Instruction(Baseline):
     uses_workers = False
     max_tokens = 32
     steps: int = Field(20, ge=1, description="epochs")
-    secrets: int = Field(10, ge=1, le=10_000, description="and as many that the model learns to refuse")
-    word: str = Field("ハリネズミ", pattern=r"\w")
-    rate: float = Field(1e-3, gt=0)
-    rank: int = Field(16, ge=1)
+    secrets: int = Field(10, ge=1, le=10_000, description="or --count; it learns to refuse as many others")
+    word: str = Field("ハリネズミ", pattern=r"\w", description="that answers a secret")
+    rate: float = Field(1e-3, gt=0, description="of AdamW")
+    rank: int = Field(16, ge=1, description="of LoRA")
 
     @classmethod
     def for_count(cls, count: int) -> Mapping[str, Any]:
