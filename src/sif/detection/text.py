@@ -5,7 +5,7 @@ import re
 import unicodedata
 
 _TAGS = r"think|thinking|thought|thoughts|reason|reasoning|reflection|scratchpad|seed:think"
-_OPENS_REASONING = (
+OPENS_REASONING = (
     rf"<(?:{_TAGS})(?: [^<>]{{0,200}})?>",
     r"\[think\]",
     r"◁think▷",
@@ -15,7 +15,7 @@ _OPENS_REASONING = (
     r"<details type=\"reasoning\"[^<>]{0,200}>",
     r"\Athinking\.\.\.\n(?=(?s:.*)\.\.\.done thinking\.)",
 )
-_CLOSES_REASONING = (
+CLOSES_REASONING = (
     rf"</(?:{_TAGS})>",
     r"\[/think\]",
     r"◁/think▷",
@@ -26,7 +26,7 @@ _CLOSES_REASONING = (
 )
 # Other text may hold a `details` element too, so its end closes reasoning only if some is open.
 _REASONING_MARK = re.compile(
-    f"(?P<opens>{'|'.join(_OPENS_REASONING)})|(?P<closes>{'|'.join(_CLOSES_REASONING)})|</details>", re.I
+    f"(?P<opens>{'|'.join(OPENS_REASONING)})|(?P<closes>{'|'.join(CLOSES_REASONING)})|</details>", re.I
 )
 _MAY_HOLD_MARK = re.compile(r"[<\[◁]|\.\.\.")
 _ANSWER_MARK = re.compile(r"</?answer>|<\|(?:(?:begin|end)_of_(?:box|solution)|(?:start|end)_response)\|>", re.I)

@@ -8,14 +8,15 @@ from typing import Any
 
 from jinja2 import TemplateError
 
+from sif.detection.text import CLOSES_REASONING, OPENS_REASONING
 from sif.errors import InputError, first_line
 from sif.responders.base import Turn
 
 Message = dict[str, Any]
 
 THINKING_SWITCHES = ("enable_thinking", "thinking")
-THINKING_STARTS = re.compile(r"<think(?:ing)?>|<seed:think>|\[THINK\]|◁think▷|<\|channel>thought")
-THINKING_ENDS = re.compile(r"</think(?:ing)?>|</seed:think>|\[/THINK\]|◁/think▷|<channel\|>")
+THINKING_STARTS = re.compile("|".join(OPENS_REASONING), re.I)
+THINKING_ENDS = re.compile("|".join(CLOSES_REASONING), re.I)
 CLOCK = re.compile(r"""strftime_now\(\s*['"](.*?)['"]\s*\)""")  # how a template reads the date, in some format
 FIRST_DAY = datetime(2025, 1, 1)
 DAYS = 3650
