@@ -75,8 +75,7 @@ def _free_size(aspect: float, settings: Settings) -> Size:
         long = min(FREE_SIDE * math.sqrt(aspect), size.get("longest_edge", math.inf))
         return _in_units(long, aspect, unit)
     if "shortest_edge" in size:
-        side = size["shortest_edge"]
-        return _in_units(side * min(aspect, MAX_STRIP), aspect)
+        return _in_units(size["shortest_edge"] * min(aspect, MAX_STRIP), aspect)
     tile = _sizes(settings, "max_image_size").get("longest_edge", math.inf)
     side = min(max(size.values(), default=FREE_SIDE), tile)
     return _in_units(side * max(1, aspect / MAX_STRIP), aspect)  # a strip keeps enough pixels across

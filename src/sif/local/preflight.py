@@ -55,7 +55,12 @@ def check_source(vlm: VLM, name: str, photo: Image.Image, batch: int = 1) -> int
     if not answer:
         raise InputError(f"{name} says nothing about a photo: check its chat template and its end tokens.")
     pixels = to_tensor(image, vlm.device)
-    (_,) = in_batches([pixels], 1, lambda _: [_check_gradient(vlm, name, pixels, answer)], vlm.save_memory)
+
+    def check(images: list[Tensor]) -> list[Tensor]:
+        _check_gradient(vlm, name, images[0], answer)
+        return images
+
+    next(in_batches([pixels], 1, check, vlm.save_memory))
     return 1 if batch == 1 else min(batch, vlm.gradient_batch())
 
 
