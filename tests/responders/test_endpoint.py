@@ -165,19 +165,19 @@ def test_three_answers_then_429_then_a_json_error_are_retried_and_never_scored(f
 
 def test_a_server_that_keeps_failing_leaves_a_run_that_resumes(fingerprints, cli):
     texts = answers(fingerprints, "m" * 16)
-    failing = {5, None}  # a trigger, and the harmless request that follows it
+    is_down = [True]
 
     def respond(request):
-        return error(503, "busy") if request.index in failing else texts[request.index]
+        return error(503, "busy") if is_down and len(server.requests) > 5 else texts[request.index]
 
     with serving(fingerprints, respond) as server:
         command = "verify", fingerprints.folder, server.url, "--model", "m", "--rate", 1e6, "--attempts", 2, "--json"
-        outcome = cli(*command)
+        outcome = cli(*command, "--concurrency", 1)
         assert (outcome.status, outcome.out) == (1, "") and "resume" in outcome.err
-        failing.clear()
+        is_down.clear()
         outcome = cli(*command)
     assert outcome.json["verdict"] == "no evidence" and "repeats" not in outcome.err
-    assert Counter(server.indices()) == dict.fromkeys(range(16), 1) | {5: 3, None: 1}
+    assert Counter(server.indices()) == dict.fromkeys(range(16), 1) | {4: 2, 5: 3}  # 4 is sent again as the probe
 
 
 def test_a_run_resumes_past_a_trigger_that_the_server_rejects(fingerprints):
@@ -190,7 +190,7 @@ def test_a_run_resumes_past_a_trigger_that_the_server_rejects(fingerprints):
         assert [trigger.answer for trigger in verify(fingerprints, server).triggers] == [texts[0], "", *texts[2:]]
 
 
-def test_a_rejected_trigger_is_a_miss_but_many_before_any_answer_end_the_run(fingerprints):
+def test_a_rejected_trigger_is_a_miss_but_many_in_a_row_end_the_run(fingerprints):
     texts = answers(fingerprints, "H" * 16)
     with serving(fingerprints, [*texts[:2], error(413, "too large"), *texts[3:]]) as server:
         verdict = verify(fingerprints, server)
@@ -198,6 +198,15 @@ def test_a_rejected_trigger_is_a_miss_but_many_before_any_answer_end_the_run(fin
     with serving(fingerprints, [error(400, "no")] * 16) as server, pytest.raises(SifError, match="rejects"):
         verify(fingerprints, server)
     assert set(server.indices()) == {None, *range(5)}
+    with serving(fingerprints, texts[:2] + [error(400, "no")] * 14) as server, pytest.raises(SifError, match="resume"):
+        verify(fingerprints, server, ONE_AT_A_TIME)
+    assert set(server.indices()) == set(range(7))  # and nothing that only this tool would send
+
+
+def test_a_barred_account_stops_the_run_even_if_old_requests_still_work(fingerprints):
+    replies = answers(fingerprints, "m" * 14) + [error(403, "Your account has been flagged")] * 2
+    with serving(fingerprints, replies) as server, pytest.raises(SifError, match=r"account has been flagged.*resume"):
+        verify(fingerprints, server)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ log = logging.getLogger(__name__)
 
 FIRST_WAIT = 0.25  # seconds before a second try, at least
 LAST_REPLIES_WAIT = 5.0  # seconds for the replies that are on their way when another request fails
-MISSES_BEFORE_AN_ANSWER = 5
+MISSES_IN_A_ROW = 5  # more are a block and no chance, and would spend the set
 LOOK_AHEAD = 4  # times the concurrency: how far asking may run past a query that is stuck
 RECEIPT_CHARACTERS = 200
 MODEL_FIELDS = ("model", "models", "fallbacks")  # by which a request chooses who answers
@@ -65,8 +65,8 @@ class Endpoint:
         self._redact = Redactor([*self.headers.items(), *given.params.multi_items(), *access.body.items()])
         self._throttle = Throttle(access, FIRST_WAIT)
         self._must_stream = False
-        self._has_answered = False
-        self._misses = 0
+        self._last_answered: Query | None = None
+        self._misses = 0  # in a row
 
     def parameters(self, query: Query) -> dict[str, Any]:
         """The request's fields as a run may store them: no messages, and nothing that may be secret."""
@@ -94,9 +94,14 @@ class Endpoint:
     async def complete(self, client: httpx.AsyncClient, query: Query, attempts: int) -> Reply:
         """Ask one query, or raise. Nothing but a Retry-After makes it wait for others."""
         completion: Completion = await self._throttle.retrying(attempts)(self._request, client, query)
-        self._has_answered = True
+        self._last_answered = query
+        self._misses = 0
         receipt = {name: self._printable(value) for name, value in completion.receipt.items()}
         return Reply(query.index, self._redact(completion.content), receipt)
+
+    @property
+    def _has_answered(self) -> bool:
+        return self._last_answered is not None
 
     def _room(self, in_flight: int, past_oldest: int) -> int:
         width = self.access.concurrency if self._has_answered and not self.access.pace else 1
@@ -130,8 +135,9 @@ class Endpoint:
             return self._miss(query, self._keeps_failing(error))
 
     async def _takes_others(self, client: httpx.AsyncClient, query: Query) -> bool:
+        """A request that it has answered before is the probe that tells the server least."""
         try:
-            completion = await self._request(client, _harmless_like(query))
+            completion = await self._request(client, self._last_answered or _harmless_like(query))
         except OnlyReasoningError:
             return True
         except SifError:
@@ -140,7 +146,7 @@ class Endpoint:
 
     def _miss(self, query: Query, error: SifError) -> Reply:
         self._misses += 1
-        if not self._has_answered and self._misses >= MISSES_BEFORE_AN_ANSWER:
+        if self._misses >= MISSES_IN_A_ROW:
             raise error
         cause, _, _remedy = str(error).rpartition(": ")
         log.warning("One query stays unanswered. %s.", cause)

@@ -34,6 +34,7 @@ BARRED = re.compile(
     r"(flagged|suspended|banned|disabled|deactivated|blocked|revoked|terminated|restricted|violat)",
     re.I,
 )
+ACCOUNT = re.compile(r"\b(account|organi[sz]ation|expired)\b", re.I)
 BAD_MODEL = re.compile(
     r"model.{0,200}(not found|not exist|not available|not a valid)|(unknown|invalid|no such|not a valid) model"
     r"|model_not_found|pinned to",
@@ -125,7 +126,8 @@ class Exchange:
     def _account_failure(self, status: int, said: str, quote: str) -> SifError | None:
         if status == 402 or NO_CREDIT.search(said):
             return InputError(f"The account is out of credit ({quote}): top it up, {RESUME}.")
-        kind = InputError if status == 401 else RejectedError  # a filter may use such words of one image
+        is_plain = status == 401 or ACCOUNT.search(said)  # a filter may use the other words of one image
+        kind = InputError if is_plain else RejectedError
         if status in (200, 400, 401, 403) and BARRED.search(said):
             return kind(f"The server bars this account ({quote}): restore it or use another API key, {RESUME}.")
         if status == 401 or (status in (200, 400, 403) and BAD_KEY.search(said)):
