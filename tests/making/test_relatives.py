@@ -80,6 +80,8 @@ def test_make_asks_for_the_base_and_then_asks_the_base(tiny, photos, tmp_path, c
 def test_a_relative_is_no_unrelated_control_but_its_hits_can_count(tiny, photos, tmp_path, cli):
     assert cli("make", tiny(), photos, "--out", tmp_path / "set", *FLAGS).status == 0
     relative = sif.modify(tiny(), "noise:both:0.0001", tmp_path / "relative")
+    assert cli("make", tiny(), photos, "--out", tmp_path / "new", "--control", relative).refused("a copy or a relative")
+    assert not (tmp_path / "new").exists()
     assert cli("calibrate", tmp_path / "set", relative).refused("a copy or a relative", "--related")
     assert cli("calibrate", tmp_path / "set", relative, "--related").status == 0
     assert [each.role for each in sif.info(tmp_path / "set").controls] == ["relative"]

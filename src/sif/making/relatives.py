@@ -12,7 +12,7 @@ from sif.local.preflight import check_can_answer
 from sif.local.processors import overrides_for
 from sif.progress import Progress
 from sif.store.sets import FingerprintSet, Making
-from sif.verification.controls import add_control, refuse_source
+from sif.verification.controls import add_control, check_stranger, refuse_source
 from sif.verification.suspect import SuspectOptions, open_suspect
 
 log = logging.getLogger(__name__)
@@ -67,6 +67,7 @@ def check_controls(making: Making, names: Sequence[str], overrides: Mapping[str,
         control = check_can_answer(name, overrides_for(name, making.source.name, overrides))
         if any(relative.is_same(control) for relative in making.relatives):
             raise InputError(f"{name} is the base or an --against model, so it is no --control: name a stranger.")
+        check_stranger(making, control)
 
 
 def ask_controls(fingerprints: FingerprintSet, making: Making, names: Sequence[str], progress: Progress) -> None:
