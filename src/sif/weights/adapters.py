@@ -90,7 +90,8 @@ Ending = tuple[str | None, tuple[str, ...]]  # a part, and the last words of a m
 def _endings(module: str) -> list[Ending]:
     """Longest first."""
     words = tuple(module.split("."))[-16:]
-    return [(part_of(module), words[start:]) for start in range(len(words))]
+    part = part_of(module)
+    return [(part, words[start:]) for start in range(len(words))]
 
 
 def _index_by_ending(matrices: Sequence[Matrix]) -> dict[Ending, list[int]]:

@@ -1,12 +1,13 @@
 """Whether two checkpoints hold the very same values, under any names and in any shards."""
 
+import operator
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from sif.progress import Progress
-from sif.weights.tensors import FLOAT_TYPES, StoredTensor
+from sif.weights.tensors import FLOAT_TYPES, Floats, StoredTensor
 
 CHUNK = 1 << 18  # bytes or values; two chunks fit in a core's cache
 ENDS = 64  # values, at each end of a tensor
@@ -39,11 +40,11 @@ def _by_ends(tensors: Sequence[StoredTensor]) -> dict[tuple[int, bytes], list[St
 
 def _equal(first: StoredTensor, second: StoredTensor) -> bool:
     if first.dtype == second.dtype:
-        return all(first.read_bytes(*span) == second.read_bytes(*span) for span in _spans(first.nbytes))
+        return all(map(operator.eq, first.chunks(CHUNK), second.chunks(CHUNK)))
     if first.dtype in FLOAT_TYPES and second.dtype in FLOAT_TYPES:
-        return all(np.array_equal(first.read_floats(*span), second.read_floats(*span)) for span in _spans(first.size))
+        return all(map(np.array_equal, _values(first), _values(second)))
     return False
 
 
-def _spans(length: int) -> list[tuple[int, int]]:
-    return [(start, min(start + CHUNK, length)) for start in range(0, length, CHUNK)]
+def _values(tensor: StoredTensor) -> Iterator[Floats]:
+    return map(tensor.decode, tensor.chunks(CHUNK * tensor.item_size))

@@ -39,6 +39,11 @@ class StoredTensor:
         """The number of values."""
         return math.prod(self.shape)
 
+    @property
+    def item_size(self) -> int:
+        """The bytes in each value of a floating-point tensor."""
+        return np.dtype(FLOAT_TYPES[self.dtype]).itemsize
+
     def read_bytes(self, start: int, stop: int) -> bytes:
         """The tensor's bytes from `start` to `stop`."""
         if not 0 <= start <= stop <= self.nbytes:
@@ -51,8 +56,18 @@ class StoredTensor:
         """The values from `start` to `stop` of a floating-point tensor, in row-major order."""
         if self.dtype not in FLOAT_TYPES:
             raise damaged(self.path, f"{self.name[:80]} does not hold floating-point numbers")
-        dtype = np.dtype(FLOAT_TYPES[self.dtype])
-        values = np.frombuffer(self.read_bytes(start * dtype.itemsize, stop * dtype.itemsize), dtype)
+        return self.decode(self.read_bytes(start * self.item_size, stop * self.item_size))
+
+    def chunks(self, length: int) -> Iterator[bytes]:
+        """All the tensor's bytes. The file stays open, so that the system reads ahead."""
+        with self.path.open("rb", buffering=0) as file:
+            file.seek(self.offset)
+            for start in range(0, self.nbytes, length):
+                yield file.read(min(length, self.nbytes - start))
+
+    def decode(self, data: bytes) -> Floats:
+        """The values in some of a floating-point tensor's bytes."""
+        values = np.frombuffer(data, FLOAT_TYPES[self.dtype])
         if self.dtype == "BF16":  # the upper half of a float32
             values = np.left_shift(values, 16, dtype=np.uint32).view(np.float32)
         return values.astype(np.float32, copy=False)
