@@ -49,6 +49,14 @@ def test_a_sibling_that_trained_harder_on_similar_data_is_no_copy(compare):
     assert (result.finding, result.own_change) == ("shared base", pytest.approx(0, abs=0.1))
 
 
+def test_a_sibling_is_no_copy_at_the_scale_that_suits_it_best(compare):
+    common = tuned(BASE, 1, rank=1)
+    shared_detail = tuned(BASE, 2)
+    source = mixed((1, common), (1, shared_detail))
+    sibling = mixed((1.23, common), (0.77, shared_detail), (2, tuned(BASE, 3)))
+    assert compare(source, sibling, BASE).finding == "shared base"
+
+
 def test_a_merge_of_the_source_with_its_base_is_related(compare):
     source = tuned(BASE, 1)
     result = compare(source, mixed((0.6, source)), BASE)

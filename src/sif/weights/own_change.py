@@ -19,7 +19,7 @@ from sif.weights.tensors import Floats, Matrix
 
 SIGMAS = 3
 HALF = 0.5  # of the change: a sibling is under it, and a copy over
-TOLERANCE = 0.25  # around a share of 1
+TOLERANCE = 0.2  # around 1; a sibling's strong share is 1.6 times its weak one or more, so both cannot fit
 SAME_PATH = 0.8  # a cosine between the two changes that separate training does not come near
 MIN_CHANGE = 1e-6  # of a matrix's norm; less is float32's own rounding
 MIN_ENERGY = 1e-3  # of the strongest direction's; less is outside a low-rank change
