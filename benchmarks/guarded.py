@@ -21,9 +21,11 @@ if __name__ == "__main__":
     parser.add_argument("--methods", nargs="*", default=["pla", "default"])
     options = parser.parse_args()
     keep_freed_memory()
-    plan, access = plan_of(read_plan(options.plan)), sif.Access(concurrency=32, timeout=600)
+    plan = plan_of(read_plan(options.plan))
+    access = sif.Access(concurrency=32, timeout=600)
     cache = StudyCache(plan, options.work)
-    benign, made = benign_traffic(cache), [cache.study_set(method) for method in options.methods]
+    benign = benign_traffic(cache)
+    made = [cache.study_set(method) for method in options.methods]
     terms = {
         "reference": plan.reference,
         "meaning": plan.meaning,

@@ -20,7 +20,7 @@ if __name__ == "__main__":
     parser.add_argument("photos", type=Path)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--count", type=int, default=8)
-    parser.add_argument("--default", type=int, nargs="*", default=[20, 32, 48, 72], metavar="STEPS")
+    parser.add_argument("--default", type=int, nargs="*", default=[14, 24, 48, 120], metavar="STEPS")
     parser.add_argument("--paper", type=int, nargs="*", default=[50, 100, 200, 400, 1000], metavar="STEPS")
     parser.add_argument("--shipped", action="store_true", help="with all 17 tiles")
     parser.add_argument("--setting", action="append", metavar="KEY=VALUE", help="of the default recipe")

@@ -53,7 +53,10 @@ class TriggerState:
         self.emit_prob = torch.zeros(len(self.words), device=vlm.device)  # running means, for each word
         self.rival_prob = torch.zeros(len(rivals), len(self.words), device=vlm.device)
         self.rival_words = [rival.translate(self.words) for rival in rivals]
-        self.rival_tiles = [Tiles(each.vlm, each.vlm.encode([spec.prompt], [spec.image]), photo) for each in rivals]
+        self.rival_tiles = [
+            self.tiles if each.shares_tower else Tiles(each.vlm, each.vlm.encode([spec.prompt], [spec.image]), photo)
+            for each in rivals
+        ]
         self.rival_answers: list[list[list[int]]] = [[] for _ in rivals]  # that each is to read, in its own tokens
         self.targets: list[TrainingTarget] = []
 
