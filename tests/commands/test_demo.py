@@ -3,10 +3,12 @@ from importlib import import_module
 from statistics import fmean
 
 from PIL import Image
+from support.fakes import save_photos
 
 from sif.detection.sequential import SequentialTest, hit_rate_below
 from sif.detection.terms import FLOOR
 from sif.detection.verdict import ALPHA
+from sif.inputs.copies import unused_photos
 from sif.inputs.photos import find_photos, load_photo
 
 
@@ -18,13 +20,20 @@ def test_the_demo_tells_its_story_and_grows_a_set_that_is_too_weak(tiny, tmp_pat
         "CONTROL": tiny("llava", 1),
         "ONE_TILE": {},
         "SETTINGS": settings,
-        "COUNTS": (2, 33),
+        "COUNTS": (2, 6),
+        "PHOTOS": save_photos(tmp_path / "bundled", 2),
     }.items():
         monkeypatch.setattr(demo, name, value)
     outcome = cli("demo", "--out", tmp_path)
     assert outcome.status == 0 and "minutes" in outcome.err.splitlines()[0]
-    assert outcome.out.count("Verdict:") == 2 and "Its trigger" in outcome.out and "of the 33 triggers" in outcome.out
-    assert Image.open(tmp_path / "contact-sheet.png").height > 1000 and "<img" in (tmp_path / "report.html").read_text()
+    assert outcome.out.count("Verdict:") == 2 and "Its trigger" in outcome.out and "of the 6 triggers" in outcome.out
+    assert Image.open(tmp_path / "contact-sheet.png").height > 500 and "<img" in (tmp_path / "report.html").read_text()
+
+
+def test_the_demos_photos_and_their_crops_are_all_used(tmp_path):
+    demo = import_module("sif.commands.demo")
+    demo.write_photos(tmp_path, demo.COUNTS[-1])
+    assert len(list(unused_photos(tmp_path, {}, 0))) == demo.COUNTS[-1]
     assert all(load_photo(photo.path).width > 300 for photo in find_photos(demo.PHOTOS))
 
 

@@ -119,14 +119,22 @@ def test_weight_noise_has_its_size_and_holds_one_draw(vlm):
     assert ((first - layer(identity)).std() / layer.weight.std()).item() == pytest.approx(0.1, rel=0.15)
 
 
-def test_weight_noise_reaches_experts(tiny):
+def test_weight_noise_moves_experts_as_much_as_three_noisy_matrices_would(tiny):
     vlm = VLM.load(tiny("qwen3_vl_moe"))
     noise = WeightNoise(vlm, 0, 0.1)
     noise.spreads.clear()  # of the linear layers
-    answer, _ = vlm.pad([[200, 310]])
-    plain = vlm.logits(vlm.encode([PROMPT]), answer)
+    outputs = []
+
+    def first_experts_output():
+        with next(iter(noise.experts)).register_forward_hook(lambda *call: outputs.append(call[2].clone())):
+            vlm.logits(vlm.encode([PROMPT]), vlm.pad([[200, 310]])[0])
+        return outputs[-1]
+
+    plain = first_experts_output()
+    torch.manual_seed(0)  # building a tiny model for the first time draws from the same stream
     with noise.applied():
-        assert 0.01 < (vlm.logits(vlm.encode([PROMPT]), answer) - plain).std() / plain.std() < 0.5
+        moved = first_experts_output() - plain
+    assert (moved.std() / plain.std()).item() == pytest.approx(0.1 * math.sqrt(3), rel=0.2)
 
 
 def test_dropout_silences_the_same_neurons_for_every_patch(vlm):

@@ -82,13 +82,9 @@ def demo(out: StrPath = "sif-demo", *, progress: Progress = silent) -> Demo:
 
 
 def _grow(folder: Path, count: int, progress: Progress) -> Made:
-    """Bring the set to `count` triggers, or as near as the photos allow. Whole photos are used before crops."""
+    """Bring the set to `count` triggers, or as near as the photos allow."""
     photos = folder / "photos"
-    originals = find_photos(PHOTOS)
-    for photo in originals:
-        write_whole(photos / photo.name, photo.path.read_bytes())
-        if count > len(originals):
-            _write_crops(photo, photos)
+    write_photos(photos, count)
     exists = (folder / "set" / MANIFEST).exists()
     is_begun = exists and FingerprintSet.open(folder / "set", may_be_empty=True).is_begun
     return make(
@@ -102,6 +98,15 @@ def _grow(folder: Path, count: int, progress: Progress) -> Made:
         processor=ONE_TILE,
         progress=progress,
     )
+
+
+def write_photos(folder: Path, count: int) -> None:
+    """The bundled photos and, only if `count` triggers need more, crops of them."""
+    originals = find_photos(PHOTOS)
+    for photo in originals:
+        write_whole(folder / photo.name, photo.path.read_bytes())
+        if count > len(originals):
+            _write_crops(photo, folder)
 
 
 def _write_crops(photo: Photo, folder: Path) -> None:
