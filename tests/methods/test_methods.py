@@ -132,9 +132,11 @@ def test_weight_noise_moves_experts_as_much_as_three_noisy_matrices_would(tiny):
 
     plain = first_experts_output()
     torch.manual_seed(0)  # building a tiny model for the first time draws from the same stream
-    with noise.applied():
-        moved = first_experts_output() - plain
-    assert (moved.std() / plain.std()).item() == pytest.approx(0.1 * math.sqrt(3), rel=0.2)
+    moves = []
+    for _ in range(20):
+        with noise.applied():
+            moves.append(first_experts_output() - plain)
+    assert (torch.stack(moves).std() / plain.std()).item() == pytest.approx(0.1 * math.sqrt(3), rel=0.15)
 
 
 def test_dropout_silences_the_same_neurons_for_every_patch(vlm):
