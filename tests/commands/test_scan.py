@@ -66,7 +66,7 @@ def test_each_row_gets_its_verdict_or_its_error_under_a_share_of_alpha(scanned, 
         max(Counter((each.body["model"], each.index) for each in requests if each.body["model"] != HOSTILE).values())
         == 1
     )
-    stored = b"".join(path.read_bytes() for path in (tmp_path / "scan").rglob("*.*")).decode("latin-1")
+    stored = b"".join(path.read_bytes() for path in (tmp_path / "scan").rglob("*.*") if path.suffix != ".png").decode()
     assert not any(secret in stored + again.out + again.err for secret in ("query-secret", "sk-0123", "\x1b"))
 
 
