@@ -16,6 +16,7 @@ from sif.making.screening import at_trigger_size, screening_path
 from sif.making.specs import Request
 from sif.methods.base import SearchContext, SearchResult
 from sif.recipes import Recipe
+from sif.reporting.text import counted
 from sif.store.sets import Trigger
 
 log = logging.getLogger(__name__)
@@ -55,7 +56,7 @@ def _announced(request: Request, recipe: Recipe) -> Request:
     trial: Trial
     (trial,) = executor.map(job, [load_photo(photo.path)], 1, lambda _: None)
     time = rough_time(trial, recipe, request.wanted, loaded.batch, executor.processes)
-    log.info("Making %d triggers on %s takes roughly %s.", request.wanted, loaded.device, time)
+    log.info("Making %s on %s takes roughly %s.", counted(request.wanted, "trigger"), loaded.device, time)
     if loaded.tiles > MANY_TILES and not recipe.tiles_in_a_step:
         log.info("The processor makes %.0f tiles of each photo, and steps cost as much: see --processor.", loaded.tiles)
     return replace(request, photos=chain([photo], request.photos))
