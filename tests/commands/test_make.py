@@ -142,7 +142,7 @@ def test_a_set_from_before_a_setting_existed_goes_on_without_it():
     asked = Terms("source", None, None, {}, None, None, None).making(stored).settings
     assert asked.items() >= first_release.items()
     assert asked.pop("end_margin") == 8
-    idle_without_others = {"probe_noise", "settle_steps", "against_weight", "rival_text_noise"}
+    idle_without_others = {"probe_noise", "settle_steps", "retrained_noise", "against_weight", "rival_text_noise"}
     assert not any(asked[name] for name in asked.keys() - first_release.keys() - idle_without_others)
 
 

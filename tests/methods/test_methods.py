@@ -15,7 +15,7 @@ from sif.local.pixels import to_tensor
 from sif.local.vlm import VLM
 from sif.methods import safd
 from sif.methods.base import SearchContext, TriggerSpec
-from sif.methods.eot import Disturbances, NeuronDropout, WeightNoise, augment
+from sif.methods.eot import Disturbances, WeightNoise, augment
 from sif.methods.pgd import MomentumStep, Perturbation, SignStep, descend
 from sif.methods.sparse import search as sparse
 from sif.methods.sparse.loss import build_target, sparse_loss
@@ -139,14 +139,38 @@ def test_weight_noise_moves_experts_as_much_as_three_noisy_matrices_would(tiny):
     assert (torch.stack(moves).std() / plain.std()).item() == pytest.approx(0.1 * math.sqrt(3), rel=0.15)
 
 
-def test_dropout_silences_the_same_neurons_for_every_patch(vlm):
-    dropout = NeuronDropout(vlm, 0.25)
-    layer = dropout.layers[-1]
-    seen = []
-    with dropout.applied(), layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
-        layer(torch.ones(5, layer.in_features, device=vlm.device))
-    assert layer is vlm.tower.get_submodule("encoder.layers.1.mlp.fc2")
-    assert (seen[0] == seen[0][0]).all() and 0.1 < (seen[0] == 0).float().mean() < 0.4
+class Always(random.Random):
+    """Its every chance comes out the same."""
+
+    def __init__(self, chance):
+        super().__init__(0)
+        self.random = lambda: chance
+
+
+def step_gradient(vlm, chance, **settings):
+    """Under a recipe of which half the steps stand for a retrained tower; `chance` says which half this is in."""
+    torch.manual_seed(0)
+    recipe = DefaultRecipe.of({"retrained_share": 0.5, "warmup": 0, "answer_tokens": 8, "system_share": 0} | settings)
+    state = TriggerState(vlm, recipe, spec(vlm, recipe))
+    plain_recipe = recipe.model_copy(update={"retrained_share": 0, "stop_at": 0, "vision_noise": 0})
+    resampled(vlm, plain_recipe, state)
+    assert state.perturbation.offset.shape == state.perturbation.photo.shape
+    image = state.perturbation.image().detach().requires_grad_()
+    return sparse.Trainer(SearchContext(vlm), recipe).gradient(Always(chance), [state], [image])[0]
+
+
+def test_a_step_for_a_retrained_tower_has_its_own_noise_and_leaves_the_image_alone(vlm):
+    retrained = step_gradient(vlm, 0.4)
+    assert torch.equal(retrained, step_gradient(vlm, 0.4, vision_noise=0.01, crop_share=1, crop=0.2, upload_share=1))
+    assert not torch.equal(retrained, step_gradient(vlm, 0.4, retrained_noise=0.01))
+    assert torch.equal(step_gradient(vlm, 0.9), step_gradient(vlm, 0.9, retrained_noise=0.01))
+
+
+def test_only_steps_for_a_retrained_tower_move_single_pixels(vlm):
+    def roughness(grad):
+        return grad.diff().square().mean() / grad.square().mean()
+
+    assert roughness(step_gradient(vlm, 0.4)) > 3 * roughness(step_gradient(vlm, 0.9))
 
 
 def test_steps_vary_the_system_prompt_and_the_date(tiny, monkeypatch):

@@ -2,9 +2,8 @@
 
 import math
 import random
-import re
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import torch
 from PIL import Image
@@ -74,48 +73,24 @@ class WeightNoise:
             yield
 
 
-class NeuronDropout:
-    """Silences some neurons of the vision tower's later MLPs, for all patches alike. Training moves those MLPs most."""
-
-    SPARED = 0.25  # the share of blocks, from the first on, that keep every neuron
-
-    def __init__(self, vlm: VLM, share: float) -> None:
-        self.share = share
-        narrowing = [
-            module
-            for name, module in vlm.tower.named_modules()
-            if re.search(r"\.\d+\.(mlp|feed_forward)\.", name)
-            and type(module) is nn.Linear
-            and module.in_features > module.out_features
-        ]
-        self.layers = narrowing[int(self.SPARED * len(narrowing)) :] if share else []
-
-    @contextmanager
-    def applied(self, strength: float = 1) -> Iterator[None]:
-        """One draw, held for the block."""
-        keep = 1 - min(strength * self.share, 0.5)
-        with ExitStack() as hooks:
-            for layer in self.layers:
-                kept = torch.rand(layer.in_features, device=layer.weight.device) < keep
-                scale = kept / keep
-                hooks.enter_context(layer.register_forward_pre_hook(lambda _, x, scale=scale: x[0] * scale.to(x[0])))
-            yield
-
-
 class Disturbances:
     """All that a recipe does to the source and its queries."""
 
     def __init__(self, vlm: VLM, recipe: DefaultRecipe) -> None:
         self.recipe = recipe
         self.noise = WeightNoise(vlm, recipe.vision_noise, recipe.text_noise)
-        self.dropout = NeuronDropout(vlm, recipe.dropout)
+        self.retrained_noise = self.noise
+        if recipe.retrained_share:
+            self.retrained_noise = WeightNoise(vlm, recipe.retrained_noise, recipe.text_noise)
         self.takes_system = bool(recipe.system_share) and _takes_system_prompt(vlm)
 
-    @contextmanager
-    def weights(self, strength: float) -> Iterator[None]:
+    def draws_retrained(self, rng: random.Random) -> bool:
+        """Whether the next pass stands for a retrained vision tower. Its image is then left alone."""
+        return rng.random() < self.recipe.retrained_share
+
+    def weights(self, strength: float, is_retrained: bool = False) -> AbstractContextManager[None]:
         """One draw of changes to the weights, held for the block."""
-        with self.noise.applied(strength), self.dropout.applied(strength):
-            yield
+        return (self.retrained_noise if is_retrained else self.noise).applied(strength)
 
     def system_turn(self, rng: random.Random) -> Sequence[Turn]:
         """A system prompt at its share of the time, and otherwise nothing."""

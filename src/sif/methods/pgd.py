@@ -145,6 +145,13 @@ class MomentumStep:
         return self.rate * self.mean / (1 - self.MOMENTUM**self.count)
 
 
+def coarsened(grad: Tensor, coarseness: int) -> Tensor:
+    """What a grid that is `coarseness` times coarser keeps of a (3, height, width) gradient."""
+    grid = [math.ceil(edge / coarseness) for edge in grad.shape[1:]]
+    cells = interpolate(grad[None], grid, mode="bilinear", antialias=True)
+    return interpolate(cells, grad.shape[1:], mode="bilinear")[0]
+
+
 def _rms(values: Tensor) -> Tensor:
     return values.square().mean().sqrt()
 

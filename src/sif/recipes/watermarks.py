@@ -58,16 +58,14 @@ class DefaultRecipe(WatermarkRecipe):
         "normal": {},
         "high": {
             "steps": 900,
-            "stop_at": 7.5,
-            "settle_steps": 48,
+            "stop_at": 0,
             "min_psnr": 27,
-            "rate": 2.5,
+            "rate": 1.8,
             "words": 10,
             "resample_every": 16,
-            "faithful_weight": 2,
-            "dropout": 0.03,
-            "text_noise": 0.09,
-            "warmup": 0.2,
+            "retrained_share": 0.5,
+            "text_noise": 0.07,
+            "warmup": 0.05,
             "system_share": 0.25,
             "bilinear_share": 0.3,
             "crop_share": 0.6,
@@ -82,7 +80,6 @@ class DefaultRecipe(WatermarkRecipe):
         "warmup": 0,
         "equalise": False,
         "system_share": 0,
-        "dropout": 0,
         "rotation": 0,
         "pad_share": 0,
         "bilinear_share": 0,
@@ -103,7 +100,7 @@ class DefaultRecipe(WatermarkRecipe):
 
     # The perturbation and its steps.
     min_psnr: float = Field(30, ge=0, description="of the trigger against its photo, in dB")
-    coarseness: int = Field(3, ge=1, description="pixels to a cell of the perturbation, each way")
+    coarseness: int = Field(3, ge=1, description="pixels to a cell of a step, each way; 1 for a retrained tower")
     rate: float = Field(5, gt=0, description="root mean square of the first step")
     equalise: bool = Field(True, description="steps have the same size all over the image")
 
@@ -130,7 +127,8 @@ class DefaultRecipe(WatermarkRecipe):
     vision_noise: float = Field(0.05, ge=0, description="on vision weights, relative to each matrix's spread")
     text_noise: float = Field(0.08, ge=0, description="likewise on the language model")
     rival_text_noise: float = Field(0.04, ge=0, description="at most, with a rival: it must tell near models apart")
-    dropout: float = Field(0, ge=0, le=0.4, description="share of neurons silenced in the vision tower's later MLPs")
+    retrained_share: float = Field(0, ge=0, le=1, description="of steps that stand for a retrained vision tower")
+    retrained_noise: float = Field(0.17, ge=0, description="in place of `vision_noise` in those steps")
     warmup: float = Field(
         0.25, ge=0, le=1, description="share of `steps` over which noise and changes to the image set in"
     )

@@ -18,7 +18,7 @@ from sif.local.tiles import few_tiles
 from sif.local.vlm import Inputs
 from sif.methods.base import OnProgress, SearchContext, SearchResult, TriggerSpec
 from sif.methods.eot import Disturbances, augment
-from sif.methods.pgd import optimise
+from sif.methods.pgd import coarsened, optimise
 from sif.methods.rfo import robust_loss
 from sif.methods.sparse.loss import TrainingTarget, build_target, sparse_loss
 from sif.methods.sparse.rivals import Rival, against_loss, recorded_tower
@@ -123,12 +123,14 @@ class Trainer:
             return lean.scatter(1, said, 0).scatter_add(1, opening[:, now], FORCE * forced[:, now])
 
         images = [state.perturbation.image().detach() for state in states]
-        if recipe.stop_at:
+        is_retrained = self.disturbances.draws_retrained(rng)
+        if recipe.stop_at and not is_retrained:
             images = [augment(image, recipe, rng) for image in images]
         strength = recipe.probe_noise if recipe.stop_at else rng.random()
         length = recipe.answer_tokens
         inputs = self._encode(states, images, rng)
-        with self.disturbances.weights(strength), few_tiles(vlm, [state.tiles for state in states], recipe.tiles):
+        tiles = [state.tiles for state in states]
+        with self.disturbances.weights(strength, is_retrained), few_tiles(vlm, tiles, recipe.tiles):
             answers = vlm.generate(
                 inputs, length, temperature=SAMPLE_TEMPERATURE, samples=samples, bias=bias, min_tokens=length
             )
@@ -140,7 +142,9 @@ class Trainer:
         recipe = self.recipe
         warmth = fmean(map(self._warmth, states))
         strength = warmth * rng.uniform(*NOISE_STRENGTHS)
-        augmented = [augment(image, recipe, rng) if rng.random() < warmth else image for image in images]
+        is_retrained = self.disturbances.draws_retrained(rng)
+        augment_share = 0 if is_retrained else warmth
+        augmented = [augment(image, recipe, rng) if rng.random() < augment_share else image for image in images]
         inputs = self._encode(states, augmented, rng)
         pursued = [state.pursued() for state in states]
 
@@ -154,14 +158,17 @@ class Trainer:
             return torch.stack(totals)
 
         # With gradient checkpointing the backward pass runs the blocks again, so it needs the same disturbance.
-        with self.disturbances.weights(strength):
+        with self.disturbances.weights(strength, is_retrained):
             with few_tiles(vlm, [state.tiles for state in states], recipe.tiles), recorded_tower(vlm) as tower_outputs:
                 each_answer = zip(*(state.targets for state in states), strict=True)
                 total = torch.cat([robust_loss(vlm, partial(losses, each), recipe.rho) for each in each_answer]).sum()
             if self.rivals:
                 against = self._against(rng, states, augmented, pursued, tower_outputs)
                 total = total + recipe.against_weight * recipe.answers * against
-            return torch.autograd.grad(total, images)
+            grads = torch.autograd.grad(total, images)
+        # Fine detail gives the most hold on a retrained tower, and none on an image that was cropped or shrunk.
+        keeps_detail = is_retrained or not recipe.retrained_share
+        return grads if keeps_detail else [coarsened(grad, recipe.coarseness) for grad in grads]
 
     def check(self, states: Sequence[TriggerState]) -> None:
         """Ask the undisturbed source about each trigger's 8-bit image, as a test would."""

@@ -61,7 +61,8 @@ class TriggerState:
         self.targets: list[TrainingTarget] = []
 
         self.update = MomentumStep(recipe.rate, recipe.steps, recipe.equalise)
-        self.perturbation = Perturbation(photo, self.update, recipe.budget, recipe.coarseness, recipe.min_psnr)
+        coarseness = 1 if recipe.retrained_share else recipe.coarseness
+        self.perturbation = Perturbation(photo, self.update, recipe.budget, coarseness, recipe.min_psnr)
         self.extra_rounds = 0  # that have begun
         self.settling = False  # it has passed its probes, and takes a few last steps
         self.probes: deque[float] = deque(maxlen=PROBE_DRAWS)  # mean green words, under each recent disturbance
