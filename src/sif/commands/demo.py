@@ -59,7 +59,7 @@ class Demo:
 def demo(out: StrPath = "sif-demo", *, progress: Progress = silent) -> Demo:
     """Make triggers for SmolVLM-256M, then verify it and SmolVLM-500M. Run again, it resumes."""
     require_extra("local", "sif demo")
-    log.info("This takes about 6 minutes on two CPU cores, after 1.5 GB of downloads. Stop at any time: it resumes.")
+    log.info("This takes 5 to 8 minutes on two CPU cores, after 1.5 GB of downloads. Stop at any time: it resumes.")
     folder = Path(out)
     for count in COUNTS:
         made = _grow(folder, count, progress)
