@@ -1,6 +1,7 @@
 import pytest
 from support.fakes import answer, answers, calibrate_with, fake_set, model_named
 
+from sif.detection.reasons import ruled_out
 from sif.detection.verdict import ALPHA
 
 
@@ -133,7 +134,9 @@ def test_a_control_is_not_derived_whatever_it_answers_later(fingerprints):
 def test_no_evidence_rules_out_a_hit_rate_of_a_half_and_says_what_that_excludes(fingerprints):
     cleared, unsure = decide(fingerprints, "m" * 15 + "H"), decide(fingerprints, "Hmmmm" * 3)
     assert (cleared.verdict, cleared.hit_rate_below) == ("no evidence", 0.36)
-    assert all(words in cleared.rules_out for words in ("under 36%", "unchanged copy", "4 bits", "but not"))
+    assert all(words in cleared.rules_out for words in ("under 36%", "unchanged copy", "fine-tuned", "but not"))
+    assert "4 bits" not in cleared.rules_out  # a fine-tune's copy at 4 bits can hit less often than that
+    assert "4 bits" in ruled_out(0.25, source_rate=1)
     assert unsure.verdict == "inconclusive" and unsure.hit_rate_below > 0.5 and unsure.triggers_needed is None
     assert "do not yet rule out" in unsure.reasons[0]
 

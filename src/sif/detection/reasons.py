@@ -18,7 +18,8 @@ FEWEST_TO_JUDGE = 4  # answers, before they are said not to be about the photos
 KINDS_OF_COPY = {
     "an unchanged copy": 0.9,
     "one at 8 bits, behind a system prompt, or given recompressed or resized images": 0.8,
-    "one at 4 bits, or with a fine-tuned language model": 0.6,
+    "one with a fine-tuned language model": 0.8,
+    "one at 4 bits": 0.3,
 }
 ELUSIVE = "a copy whose vision tower was trained, or that crops its images"
 
