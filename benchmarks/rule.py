@@ -23,7 +23,7 @@ DRAWS = 2000
 def asking():
     """Exact chances, for a suspect whose answers hit independently."""
     rows = []
-    for rate in (0.04, 0.15, 0.25, 0.4, 0.5, 0.7, 0.95):
+    for rate in (0.04, 0.15, 0.25, 0.4, 0.5, 0.6, 0.75, 0.9):
         derived, given_up = outcomes(rate, TRIGGERS)
         median = min(TRIGGERS, np.searchsorted((derived + given_up).cumsum(), 0.5))
         enough = np.searchsorted(derived.cumsum(), 0.9)
